@@ -1,0 +1,1 @@
+"""Pure: reputation, the tally and the state machine."""

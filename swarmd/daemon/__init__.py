@@ -1,0 +1,1 @@
+"""The node: it watches the hub, writes the ledger and runs model jobs."""

@@ -1,0 +1,1 @@
+"""What a hub does with a push before it accepts it."""

@@ -1,0 +1,1 @@
+"""Git and signatures: statements, entries, merging and verifying."""

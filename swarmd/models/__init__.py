@@ -1,0 +1,1 @@
+"""Suite files, inference, training and GGUF conversion."""

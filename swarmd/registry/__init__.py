@@ -1,0 +1,1 @@
+"""Pure: agents, fitness windows, the gate, Phi and U_SIS."""

@@ -1,0 +1,1 @@
+"""Pure: the formats, limits and errors that every other part shares."""

@@ -1,0 +1,1 @@
+"""What spans the parts: creating a hub, serving it, and the demo."""
