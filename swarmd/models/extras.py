@@ -1,0 +1,40 @@
+"""Which optional libraries are installed, and how to get the rest."""
+
+import shlex
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
+
+from swarmd.schema.errors import MissingExtra
+
+Extra = Literal["inference", "training"]
+
+_INFERENCE = ("llama_cpp", "gguf", "huggingface_hub", "jinja2", "numpy", "safetensors")
+_MODULES = {
+    "inference": _INFERENCE,
+    "training": (*_INFERENCE, "torch", "transformers", "peft"),
+}
+
+
+def installed(extra: Extra) -> bool:
+    return all(find_spec(module) for module in _MODULES[extra])
+
+
+def require(extra: Extra) -> None:
+    if not installed(extra):
+        raise MissingExtra(
+            f"this needs swarmd's {extra} extra, which is not installed; "
+            f"get it with: {shlex.join(_install_command(extra))}"
+        )
+
+
+def _install_command(extra: Extra) -> list[str]:
+    launcher = Path(sys.prefix).with_name("launch.sh")
+    if launcher.is_file() and Path(__file__).resolve().parents[2] == launcher.parent.resolve():
+        return [str(launcher), "install"]
+    # The installed copy satisfies the name, so only the extra's libraries come from the index.
+    requirement = f"swarmd[{extra}]"
+    if find_spec("pip"):
+        return [sys.executable, "-m", "pip", "install", requirement]
+    return ["uv", "pip", "install", "--python", sys.executable, requirement]
