@@ -10,7 +10,7 @@ from swarmd.schema.errors import MissingExtra
 
 Extra = Literal["inference", "training"]
 
-_INFERENCE = ("llama_cpp", "gguf", "huggingface_hub", "jinja2", "numpy", "safetensors")
+_INFERENCE = ("llama_cpp", "gguf", "huggingface_hub", "jinja2", "numpy")
 _MODULES = {
     "inference": _INFERENCE,
     "training": (*_INFERENCE, "torch", "transformers", "peft"),

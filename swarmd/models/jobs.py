@@ -72,7 +72,7 @@ class PreparationJob(Struct, frozen=True, tag=True):
 
     path: str
     weights: str | None = None
-    quant: str | None = None
+    quant: str = "Q8_0"
 
 
 class Prepared(Struct, frozen=True, tag=True):

@@ -12,7 +12,7 @@ from swarmd.models.worker import Worker
 from swarmd.schema.errors import Misuse, ModelError
 
 CONVERSION_QUANTS = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0", "BF16", "F16")
-"""The first is the default: nearly lossless, and K-quants fall back to slow types on narrow models."""
+"""The first is the default: it is nearly lossless, and K-quants run slowly on narrow models."""
 
 _PREFERRED_QUANTS = ("Q5_K_M", "Q4_K_M", "Q6_K", "Q8_0", "Q5_K_S", "Q4_K_S", "Q4_0", "BF16", "F16")
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:/(.+\.gguf))?", re.ASCII | re.IGNORECASE)
@@ -57,7 +57,7 @@ def _pull_path(path: Path, quant: str | None, report: Report) -> StoredModel:
     with store.staging() as scratch:
         model = scratch / "model.gguf"
         if len(wanted) > 1:
-            return _admit(PreparationJob(str(model), str(folder), quant), origin, report)
+            return _admit(_conversion(folder, model, quant), origin, report)
         report(Progress("copying", 0, 1))
         shutil.copyfile(folder / wanted[0], model)
         report(Progress("copying", 1, 1))
@@ -76,6 +76,7 @@ def _pull_hub(source: str, quant: str | None, report: Report) -> StoredModel:
     if known := store.reuse(origin):
         return known
 
+    from swarmd.models.conversion import check_convertible
     from swarmd.models.hub import Repository
 
     repository = Repository(parsed[1])
@@ -84,11 +85,18 @@ def _pull_hub(source: str, quant: str | None, report: Report) -> StoredModel:
     )
     with store.staging() as scratch:
         model, downloads = scratch / "model.gguf", scratch / "downloads"
-        repository.download(wanted, downloads, report)
         if len(wanted) > 1:
-            return _admit(PreparationJob(str(model), str(downloads), quant), origin, report)
+            repository.download(["config.json"], downloads, report)
+            check_convertible(downloads)
+            repository.download([n for n in wanted if n != "config.json"], downloads, report)
+            return _admit(_conversion(downloads, model, quant), origin, report)
+        repository.download(wanted, downloads, report)
         (downloads / wanted[0]).replace(model)
         return _admit(PreparationJob(str(model)), origin, report)
+
+
+def _conversion(weights: Path, model: Path, quant: str | None) -> PreparationJob:
+    return PreparationJob(str(model), str(weights), quant or CONVERSION_QUANTS[0])
 
 
 def _admit(job: PreparationJob, origin: Origin, report: Report) -> StoredModel:
