@@ -126,7 +126,7 @@ class Model:
                 raise ModelError(f"llama.cpp cannot run the model ({_cause()}); try another one")
             cleanup.callback(llama.llama_free, context)
             if adapter:
-                adapters = (llama.llama_adapter_lora_p_ctypes * 1)(adapter)
+                adapters = (llama.llama_adapter_lora_p_ctypes * 1)(adapter)  # type: ignore[misc]
                 llama.llama_set_adapters_lora(context, adapters, 1, (ctypes.c_float * 1)(1.0))
             batch = llama.llama_batch_init(BATCH_TOKENS, 0, 1)
             cleanup.callback(llama.llama_batch_free, batch)
@@ -199,7 +199,7 @@ class Session:
             batch.pos[index] = cell.position
             batch.n_seq_id[index] = 1
             batch.seq_id[index][0] = cell.sequence
-            batch.logits[index] = cell.last
+            batch.logits[index] = cell.last  # type: ignore[call-overload]
         if status := llama.llama_decode(self._context, batch):
             raise ModelError(f"llama.cpp failed to decode (status {status}: {_cause()})")
         return {cell.sequence: self._logits(i) for i, cell in enumerate(cells) if cell.last}

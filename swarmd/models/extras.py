@@ -33,8 +33,11 @@ def _install_command(extra: Extra) -> list[str]:
     launcher = Path(sys.prefix).with_name("launch.sh")
     if launcher.is_file() and Path(__file__).resolve().parents[2] == launcher.parent.resolve():
         return [str(launcher), "install"]
-    # The installed copy satisfies the name, so only the extra's libraries come from the index.
-    requirement = f"swarmd[{extra}]"
+    from importlib import metadata  # Slow to import, and needed only here.
+
+    # The libraries are named one by one: on a package index, "swarmd" is not this project.
+    declared = (line.partition(";") for line in metadata.requires("swarmd") or [])
+    libraries = [library.strip() for library, _, marker in declared if extra in marker]
     if find_spec("pip"):
-        return [sys.executable, "-m", "pip", "install", requirement]
-    return ["uv", "pip", "install", "--python", sys.executable, requirement]
+        return [sys.executable, "-m", "pip", "install", *libraries]
+    return ["uv", "pip", "install", "--python", sys.executable, *libraries]

@@ -45,14 +45,19 @@ class Repository:
                 raise ModelError(f"{name} does not match its published SHA-256; pull it again")
 
 
-def _reporting_bar(stage: str, report: Report) -> "type[tqdm[Any]]":
-    class Bar(tqdm):  # type: ignore[type-arg]
+def _reporting_bar(stage: str, report: Report) -> type[tqdm]:
+    class Bar(tqdm):  # type: ignore[misc]
         def __init__(self, *args: Any, **options: Any) -> None:
             total, initial = options.get("total"), options.get("initial", 0)
             super().__init__(total=total, initial=initial, mininterval=_REPORT_EVERY_S, leave=False)
 
         def display(self, msg: str | None = None, pos: int | None = None) -> None:
             report(Progress(stage, int(self.n), int(self.total or self.n)))
+
+        def update_transfer(self, *args: Any, **options: Any) -> None:
+            """Without these two, a Xet download opens a second bar for its network bytes."""
+
+        set_transfer_postfix_str = update_transfer
 
     return Bar
 

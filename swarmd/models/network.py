@@ -44,7 +44,7 @@ def load_network(path: str, dtype: torch.dtype) -> tuple[LlamaForCausalLM, Layou
     network.load_state_dict(weights, assign=True)
     network.model.rotary_emb = rotary = LlamaRotaryEmbedding(config)
     if "rope_freqs.weight" in tensors:
-        rotary.inv_freq /= values("rope_freqs.weight", torch.float32)
+        rotary.inv_freq.div_(values("rope_freqs.weight", torch.float32))
     return network, layout
 
 

@@ -30,7 +30,17 @@ class Asked(NamedTuple):
     spare: int
 
 
+class Lesson(NamedTuple):
+    """The answer tokens that decide a task, and what each must beat: by default, every token."""
+
+    answer: list[int]
+    rivals: list[list[int]] | None = None
+
+
 class Judge(Protocol):
+    def lesson(self, task: Task) -> Lesson:
+        """What training should teach, so that it improves just what is judged."""
+
     def answer_tokens(self, task: Task) -> int:
         """The most tokens that judging this task appends to its question."""
 
@@ -53,22 +63,31 @@ class ChoiceJudge:
     def __init__(self, choices: list[str], chat: Chat) -> None:
         if len(set(choices)) < 2:
             raise ModelError("the choice scorer needs two or more different targets in the suite")
-        self._choices = choices
+        self._choices, self._chat = choices, chat
         answers = [chat.answer(choice) for choice in choices]
         self._longest = max(map(len, answers))
         branches: dict[tuple[int, ...], dict[int, list[int]]] = defaultdict(dict)
         for index, answer in enumerate(answers):
             for depth, token in enumerate(answer):
                 branches[tuple(answer[:depth])].setdefault(token, []).append(index)
-        self.forks = {stem: ways for stem, ways in branches.items() if len(ways) > 1}
-        """For each stem where choices part, the choices that lie behind each next token."""
+        # For each stem where choices part, the choices that lie behind each next token.
+        self._forks = {stem: ways for stem, ways in branches.items() if len(ways) > 1}
+
+    def lesson(self, task: Task) -> Lesson:
+        if task.target not in self._choices:
+            raise ModelError(f"the target {task.target!r} is not among the suite's choices")
+        answer = self._chat.answer(task.target)
+        rivals = [list(self._forks.get(tuple(answer[:at]), [t])) for at, t in enumerate(answer)]
+        while len(rivals) > 1 and len(rivals[-1]) == 1:
+            rivals.pop()
+        return Lesson(answer[: len(rivals)], rivals)
 
     def answer_tokens(self, task: Task) -> int:
         return self._longest
 
     def judge(self, session: Session, group: list[Asked]) -> list[Verdict]:
         log_odds = np.zeros((len(group), len(self._choices)))
-        for stem, ways in self.forks.items():
+        for stem, ways in self._forks.items():
             for row, logits in zip(log_odds, _after(stem, session, group), strict=True):
                 shares = _log_softmax(logits[list(ways)])
                 for behind, share in zip(ways.values(), shares, strict=True):
@@ -84,6 +103,9 @@ class TextJudge:
 
     def __init__(self, scorer: str, model: Model, chat: Chat) -> None:
         self._scorer, self._model, self._chat = scorer, model, chat
+
+    def lesson(self, task: Task) -> Lesson:
+        return Lesson(self._chat.answer(task.target))
 
     def answer_tokens(self, task: Task) -> int:
         return len(self._chat.answer(task.target)) + _SPARE_ANSWER_TOKENS[self._scorer]

@@ -17,7 +17,8 @@ from swarmd.models.engine import Model
 from swarmd.models.evaluation import evaluate, runs
 from swarmd.models.jobs import EvaluationJob, Progress, Report, Subject, Training, TrainingJob
 from swarmd.models.network import fastest_dtype, load_network
-from swarmd.models.packing import Example, answer_logits
+from swarmd.models.packing import Example, summed_loss
+from swarmd.models.scorers import judge_for
 from swarmd.schema.errors import ModelError
 
 _PACK_TOKENS = 1024
@@ -31,10 +32,10 @@ def train(model: Model, job: TrainingJob, report: Report) -> Training:
     if not job.train or not job.held_out:
         raise ModelError("the suite's training or held-out part is empty; add more tasks to it")
     chat = Chat(model, subject.prompt)
-    answers = [chat.answer(task.target) for task in job.train]
+    judge = judge_for(subject, model, chat)
     examples = [
-        Example(chat.question(task.input, len(answer)), answer)
-        for task, answer in zip(job.train, answers, strict=True)
+        Example(chat.question(task.input, judge.answer_tokens(task)), *judge.lesson(task))
+        for task in job.train
     ]
 
     def score(subject: Subject, stage: str) -> list[bool]:
@@ -77,9 +78,9 @@ def fit(
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: min((step + 1) / warmup, (steps - step) / (steps - warmup + 1))
     )
-    if max(len(question) + len(answer) for question, answer in examples) > _PACK_TOKENS:
+    if max(len(question) + len(answer) for question, answer, _ in examples) > _PACK_TOKENS:
         # Keeping every activation of a long task takes more memory than the model.
-        network.gradient_checkpointing_enable({"use_reentrant": False})
+        network.activation_checkpointing_enable()
     network.train()
 
     losses = []
@@ -99,15 +100,12 @@ def fit(
 def _backward(network: LlamaForCausalLM, batch: list[Example]) -> float:
     """Accumulate the gradient of the batch's mean loss per answer token, a pack at a time."""
     shared = shared_length([example.question for example in batch])
-    sizes = [len(question) - shared + len(answer) for question, answer in batch]
+    sizes = [len(question) - shared + len(answer) for question, answer, _ in batch]
     count = sum(len(example.answer) for example in batch)
     total = 0.0
     for run in runs(sizes, len(batch), _PACK_TOKENS):
-        pack = batch[run.start : run.stop]
         with torch.autocast("cpu", enabled=network.dtype == torch.bfloat16):
-            logits = answer_logits(network, pack)
-        targets = torch.tensor([token for example in pack for token in example.answer])
-        loss = torch.nn.functional.cross_entropy(logits, targets, reduction="sum") / count
+            loss = summed_loss(network, batch[run.start : run.stop]) / count
         torch.autograd.backward(loss)
         total += loss.item()
     return total
