@@ -36,7 +36,9 @@ make_venv() {
     find_python
     "$python" -c 'import ensurepip, venv' 2>/dev/null ||
         fail "$python cannot make virtual environments; on Debian, apt install python3-venv"
-    "$python" -m venv --clear "$venv" || fail "cannot create $venv; see the error above"
+    # One whose interpreter is gone cannot be mended in place.
+    [ -x "$venv/bin/python" ] || set -- --clear
+    "$python" -m venv "$@" "$venv" || fail "cannot create $venv; see the error above"
 }
 
 announce_model_libraries() {
@@ -68,7 +70,7 @@ install() {
     *) extras='[training,dev]' && announce_model_libraries ;;
     esac
     # The lock is a constraint, so torch's CUDA libraries come only with a build that needs them.
-    (cd "$root" && "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
+    (cd "$root" && "$venv/bin/python" -m pip install -qq --disable-pip-version-check \
         --constraint "$lock" --editable ".$extras") ||
         fail "the installation failed; mend the error above and run this again"
     "$venv/bin/python" -m compileall -q "$root/swarmd" || true

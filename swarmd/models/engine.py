@@ -196,10 +196,10 @@ class Session:
         batch.n_tokens = len(cells)
         for index, cell in enumerate(cells):
             batch.token[index] = cell.token
-            batch.pos[index] = cell.position
+            batch.pos[index] = cell.position  # type: ignore[call-overload]
             batch.n_seq_id[index] = 1
             batch.seq_id[index][0] = cell.sequence
-            batch.logits[index] = cell.last  # type: ignore[call-overload]
+            batch.logits[index] = cell.last
         if status := llama.llama_decode(self._context, batch):
             raise ModelError(f"llama.cpp failed to decode (status {status}: {_cause()})")
         return {cell.sequence: self._logits(i) for i, cell in enumerate(cells) if cell.last}

@@ -10,7 +10,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -61,7 +61,8 @@ def reuse(origin: Origin) -> StoredModel | None:
     """What this origin gave before, if it is still intact. It then counts as pulled last."""
     for known, model in _records():
         if known == origin and file_sha256(Path(model.path)) == model.sha256:
-            _record_path(origin).touch()
+            with suppress(OSError):  # A read-only store still serves.
+                _record_path(origin).touch()
             return model
     return None
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from swarmd.schema.suite import Scorer, Task, choices
 MAX_CHOICES = 64
 
 _FIELDS = ("input", "target")
+_IS_JSON = {".jsonl": True, ".ndjson": True, ".csv": False, ".tsv": False}
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 20
 
@@ -23,7 +25,7 @@ _Rows = Iterator[tuple[int, list[tuple[str, object]]]]
 def read_tasks(path: Path, scorer: Scorer) -> list[Task]:
     try:
         text = _text(path)
-        is_json = path.suffix.lower() in (".jsonl", ".ndjson") or text.lstrip()[:1] in ("{", "[")
+        is_json = _IS_JSON.get(path.suffix.lower(), text.lstrip()[:1] in ("{", "["))
         rows = _json_rows(text) if is_json else _csv_rows(text)
         numbered = [(line, _task(line, values)) for line, values in rows]
         if not numbered:
@@ -52,10 +54,12 @@ def _text(path: Path) -> str:
 
 
 def _json_rows(text: str) -> _Rows:
+    advice = 'write one object a line, like {"input": "...", "target": "..."}'
+    if text.lstrip().startswith("["):
+        raise Refused(f"it is a JSON array; {advice} (`jq -c '.[]'` does that)")
     for line, source in enumerate(text.split("\n"), 1):
         if not source.strip():
             continue
-        advice = 'write one object a line, like {"input": "...", "target": "..."}'
         try:
             # Numbers stay as they were written: a target of 1.50 is not 1.5.
             row = json.loads(source, parse_int=str, parse_float=str, object_pairs_hook=tuple)
@@ -137,9 +141,8 @@ def _check_choices(numbered: list[tuple[int, Task]]) -> None:
         )
     first_spelling: dict[str, tuple[int, str]] = {}
     for line, task in numbered:
-        first_line, spelling = first_spelling.setdefault(
-            task.target.casefold(), (line, task.target)
-        )
+        word = unicodedata.normalize("NFKC", task.target).casefold().removesuffix(".")
+        first_line, spelling = first_spelling.setdefault(word, (line, task.target))
         if spelling != task.target:
             raise Refused(
                 f"line {line} has the target {task.target!r} but line {first_line} has "

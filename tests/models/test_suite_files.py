@@ -41,6 +41,8 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, text):
         (JSONL + '{"input": "\\ud800", "target": "b"}', "line 3: the input holds half"),
         (JSONL + '{"input": "a", "target": "b", "Target": "c"}', "2 fields named target"),
         (JSONL + '{"input": "a", "target": "Yes"}', "line 3 .*'Yes' but line 1 has 'yes'"),
+        (JSONL + '{"input": "a", "target": "yes."}', "two choices"),
+        ('[{"input": "a", "target": "b"}]', "a JSON array"),
         (CSV + "a, b,no\n", "line 5 has 3 cells"),
         (CSV + '"open,no\n', "line 5 is not CSV"),
         (CSV + " ,no\n", "line 5 has no input"),
