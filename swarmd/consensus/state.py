@@ -1,0 +1,164 @@
+"""Everything that the ledger implies, as tables of immutable rows."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from swarmd.consensus.ballots import Ballot
+from swarmd.consensus.reputation import Earned, weight
+from swarmd.consensus.tally import Tally
+from swarmd.registry.agents import Agent, Record, Registry
+from swarmd.schema.config import Config
+from swarmd.schema.tables import Rows, Table
+from swarmd.schema.values import Weight
+
+Ending = Literal["merged", "rejected", "conflicted", "failed", "expired", "withdrawn", "superseded"]
+ProposalState = Literal["open", "queued"] | Ending
+
+_ONLY = ""  # the key in a table of one row
+
+
+class Position(Struct, frozen=True):
+    """Where the ledger and the protected branch stand."""
+
+    genesis: str
+    entry: str
+    entries: int
+    time: int
+    branch: str
+    head: str
+    height: int
+    decisions: int = 0
+    next_deadline: int | None = None  # no undecided proposal expires sooner
+
+
+class Proposal(Struct, frozen=True):
+    name: str
+    proposer: str
+    base: str
+    tip: str
+    title: str
+    changes_config: bool
+    opened: int
+    deadline: int
+    weights: dict[str, Weight]
+    ballots: dict[str, Ballot]
+    tally: Tally
+    state: ProposalState = "open"
+    cause: str | None = None
+    merge: str | None = None
+
+    @property
+    def revision(self) -> str:
+        return f"{self.base}..{self.tip}"
+
+    @property
+    def undecided(self) -> bool:
+        return self.state in ("open", "queued")
+
+
+class Undecided(Struct, frozen=True, array_like=True):
+    """The little of a proposal that is read across all of them."""
+
+    tip: str
+    deadline: int
+    queued_in: int | None  # the number of the entry in which it passed
+
+
+class Author(Struct, frozen=True, array_like=True):
+    """An email address in the imported history. Aliases share a `person`."""
+
+    person: str
+    earned: Earned
+
+
+class Reputations(Struct, frozen=True):
+    imported: dict[str, Earned] = {}
+    signed: dict[str, Earned] = {}
+
+    def of(self, name: str) -> Earned:
+        return self.imported.get(name, Earned()) + self.signed.get(name, Earned())
+
+
+class State:
+    def __init__(self, rows: Callable[[str, Any], Rows[Any]] = lambda _name, _shape: {}) -> None:
+        """`rows` gives the stored rows of a table, from its name and the type of its rows."""
+        self.tables: dict[str, Table[Any]] = {}
+
+        def table(name: str, shape: Any) -> Table[Any]:
+            return self.tables.setdefault(name, Table(rows(name, shape)))
+
+        self._position: Table[Position] = table("position", Position)
+        self._config: Table[Config] = table("config", Config)
+        self._reputations: Table[Reputations] = table("reputations", Reputations)
+        self._agents: Table[Agent] = table("agents", Agent)
+        self._windows: Table[tuple[Record, ...]] = table("windows", tuple[Record, ...])
+        # The latest proposal under each name.
+        self.proposals: Table[Proposal] = table("proposals", Proposal)
+        self.undecided: Table[Undecided] = table("undecided", Undecided)
+        self.open_counts: Table[int] = table("open_counts", int)
+        self.authors: Table[Author] = table("authors", Author)
+        # By identity: the proposal that recorded a tip, commits that earned weight, and
+        # statements other than votes.
+        self.tips: Table[str] = table("tips", str)
+        self.credited: Table[bool] = table("credited", bool)
+        self.heard: Table[bool] = table("heard", bool)
+        # The protected branch: its first-parent chain by height, and for each of its commits
+        # the height of the newest ancestor on that chain (-1 for none).
+        self.chain: Table[str] = table("chain", str)
+        self.heights: Table[int] = table("heights", int)
+        self.entry_numbers: Table[int] = table("entry_numbers", int)
+
+    def fork(self) -> "State":
+        """A state to try things on. This one stays as it is until it absorbs the fork."""
+        return State(lambda name, _shape: self.tables[name])
+
+    def absorb(self, fork: "State") -> None:
+        for name, table in self.tables.items():
+            table.changes.update(fork.tables[name].changes)
+
+    @property
+    def founded(self) -> bool:
+        return _ONLY in self._position
+
+    @property
+    def position(self) -> Position:
+        return self._position[_ONLY]
+
+    @position.setter
+    def position(self, position: Position) -> None:
+        self._position[_ONLY] = position
+
+    @property
+    def config(self) -> Config:
+        return self._config[_ONLY]
+
+    @config.setter
+    def config(self, config: Config) -> None:
+        self._config[_ONLY] = config
+
+    @property
+    def reputations(self) -> Reputations:
+        return self._reputations.get(_ONLY) or Reputations()
+
+    @reputations.setter
+    def reputations(self, reputations: Reputations) -> None:
+        self._reputations[_ONLY] = reputations
+
+    @property
+    def registry(self) -> Registry:
+        return Registry(self.config, self._agents, self._windows)
+
+    def weight_of(self, name: str) -> Weight:
+        return weight(self.config.members[name], self.reputations.of(name), self.position.time)
+
+    def on_chain(self, commit: str) -> bool:
+        """Whether the protected branch has ever stood at this commit."""
+        height = self.heights.get(commit)
+        return height is not None and self.chain.get(str(height)) == commit
+
+    def queue(self) -> list[str]:
+        """The proposals that have passed, in the order in which they did."""
+        rows = self.undecided.items()
+        return [name for _, name in sorted((r.queued_in, n) for n, r in rows if r.queued_in)]
