@@ -1,0 +1,144 @@
+"""Judging a push: refuse it with a reason, or say where it leaves things."""
+
+from collections.abc import Sequence
+from hashlib import sha256
+
+import pygit2
+
+from swarmd.consensus.state import Proposal, State
+from swarmd.hooks.ref_names import why_not_branch, why_not_tag
+from swarmd.ledger import refs
+from swarmd.ledger.draft import BrokenConfig, Draft, trial_merge
+from swarmd.ledger.hub import Hub
+from swarmd.ledger.intake import take_in
+from swarmd.ledger.merge import Conflict
+from swarmd.ledger.objects import BLOB, Objects
+from swarmd.ledger.refs import Update, Waiting
+from swarmd.ledger.view import View
+from swarmd.schema import events, limits
+from swarmd.schema.errors import Moot, Refused
+
+
+def admit(hub: Hub, view: View, updates: Sequence[Update]) -> list[str]:
+    """The lines to tell an accepted push. Raises `Refused` if any part of it is bad."""
+    if len(updates) > limits.MAX_REFS_PER_PUSH:
+        raise Refused(f"a push may hold {limits.MAX_REFS_PER_PUSH} refs; send it in parts")
+    draft, _ = view.draft(view.waiting)
+    earlier = len(draft.step.events)
+    push = Waiting.among((ref, new) for ref, _, new in updates if new)
+    refusals = take_in(draft, push) | _refused_once_replaced(view, push)
+    for update in updates:
+        try:
+            _check_ref(hub, view.objects, draft.state, update)
+        except Refused as refusal:
+            refusals[update.ref] = refusal
+
+    notes, faults = [], []
+    for ref, reason in refusals.items():
+        # A repeated or late statement is no error. A spent tip is: its author expects votes.
+        if isinstance(reason, Moot) and ref.startswith(refs.INBOX):
+            notes.append(str(reason))
+        else:
+            faults.append(f"{_label(ref)}: {reason}")
+    if faults:
+        raise Refused("\n".join(faults))
+    pushed = draft.step.events[earlier:]
+    draft.step.count()
+    return notes + _standings(draft, pushed)
+
+
+def standing(proposal: Proposal) -> str:
+    tally = proposal.tally
+    line = f"{proposal.name}: {tally}"
+    if proposal.state != "open":
+        return f"{line}: {'passed' if proposal.state == 'queued' else proposal.state}"
+    if tally.approve >= tally.needed:
+        return f"{line} and {tally.min_approvals} approvals (has {tally.approvals})"
+    return line
+
+
+def _refused_once_replaced(view: View, push: Waiting) -> dict[str, Refused]:
+    """The daemon never sees a tip that is replaced before it is recorded, so judge without it."""
+    if push.proposals.keys().isdisjoint(view.waiting.proposals):
+        return {}
+    _, refusals = view.draft(
+        view.waiting._replace(proposals=view.waiting.proposals | push.proposals)
+    )
+    pushed = (refs.PROPOSALS + name for name in push.proposals)
+    return {ref: refusals[ref] for ref in pushed if ref in refusals}
+
+
+def _label(ref: str) -> str:
+    if ref.startswith(refs.INBOX):
+        return f"statement {ref.removeprefix(refs.INBOX)[:10]}"
+    return ref.removeprefix(refs.HEADS)
+
+
+def _standings(draft: Draft, pushed: list[events.Event]) -> list[str]:
+    lines, touched = [], {}
+    for event in pushed:
+        if isinstance(event, events.Proposed):
+            proposal = draft.state.proposals[event.proposal]
+            lines.append(f"{proposal.name}: revision {proposal.revision}")
+            try:
+                trial_merge(draft.objects, draft.state, proposal)
+            except Conflict as conflict:
+                lines.append(f"{proposal.name}: {conflict}; rebase it before others vote")
+            except BrokenConfig as error:
+                raise Refused(f"proposals/{proposal.name}: {error}") from None
+        if isinstance(event, events.Equivocated):
+            lines.append(
+                f"{event.proposal}: this contradicts your earlier vote without having it as its"
+                " parent, so both count as a reject"
+            )
+        if isinstance(event, events.Proposed | events.Voted | events.Equivocated | events.Withdrew):
+            touched[event.proposal] = standing(draft.state.proposals[event.proposal])
+        elif isinstance(event, events.Said):
+            lines.append(event.headline())
+    return [*lines, *touched.values()]
+
+
+def _check_ref(hub: Hub, objects: Objects, state: State, update: Update) -> None:
+    """All but the content of proposals and statements, which is for the rules to judge."""
+    ref, old, new = update
+    protected = state.position.branch
+    if ref in (refs.LEDGER, refs.HEADS + protected):
+        raise Refused("only the node moves this branch; push to proposals/NAME and get votes")
+    if ref.startswith(refs.PROPOSALS):
+        name = ref.removeprefix(refs.PROPOSALS)
+        if new is None and name in state.undecided:
+            raise Refused(f"a deletion is not signed; run `swarmd withdraw {name}`")
+    elif ref.startswith((refs.INBOX, refs.ADAPTERS, refs.TAGS)):
+        if old is not None or new is None:
+            raise Refused("this ref can be created, but never moved or deleted")
+        if ref.startswith(refs.ADAPTERS):
+            _check_adapter(objects, ref.removeprefix(refs.ADAPTERS), new)
+        elif ref.startswith(refs.TAGS):
+            _check_tag(hub, objects, state, ref.removeprefix(refs.TAGS), new)
+    elif not ref.startswith(refs.HEADS):
+        raise Refused("a hub takes only branches, tags, statements and adapters")
+    elif old is None:
+        name = ref.removeprefix(refs.HEADS)
+        if reason := why_not_branch(name, protected):
+            raise Refused(reason)
+        if hub.ref(refs.TAGS + name):
+            raise Refused("a tag of this name would shadow it; choose another name")
+
+
+def _check_tag(hub: Hub, objects: Objects, state: State, name: str, id_: str) -> None:
+    protected = state.position.branch
+    if reason := why_not_tag(name, protected, lambda branch: bool(hub.ref(refs.HEADS + branch))):
+        raise Refused(reason)
+    target = objects.repository[id_]
+    while isinstance(target, pygit2.Tag):
+        target = objects.repository[target.target]
+    if str(target.id) not in state.heights:
+        raise Refused(f"a tag must point into the history of {protected}; land the commit first")
+
+
+def _check_adapter(objects: Objects, name: str, id_: str) -> None:
+    if objects.header(id_)[1] > limits.MAX_ADAPTER_BYTES:
+        raise Refused(f"an adapter may have {limits.MAX_ADAPTER_BYTES} bytes at most")
+    content = objects.read(id_, BLOB)
+    if not content.startswith(b"GGUF") or sha256(content).hexdigest() != name:
+        raise Refused("an adapter is a GGUF file, in a ref named by its SHA-256")

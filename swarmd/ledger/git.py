@@ -1,0 +1,41 @@
+"""Running the `git` program, for what libgit2 does not do: transport, patches and clones' refs."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from swarmd.schema.errors import SwarmError
+
+# Left by a Git that runs us, these would point every call at another repository.
+_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_NAMESPACE")
+
+
+class GitFailed(SwarmError):
+    def __init__(self, command: str, stderr: str) -> None:
+        super().__init__(f"git {command} failed: {stderr}")
+        self.stderr = stderr
+
+
+def git(
+    folder: Path,
+    *arguments: str,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    want_stderr: bool = False,
+) -> str:
+    environment = {key: value for key, value in os.environ.items() if key not in _INHERITED}
+    environment |= {"GIT_NO_REPLACE_OBJECTS": "1", "LC_ALL": "C", **(env or {})}
+    try:
+        done = subprocess.run(
+            ["git", "-C", folder, *arguments],
+            input=stdin,
+            capture_output=True,
+            env=environment,
+            check=False,
+        )
+    except FileNotFoundError:
+        raise SwarmError("git is not on PATH; install Git 2.34 or newer") from None
+    if done.returncode:
+        raise GitFailed(arguments[0], done.stderr.decode(errors="replace").strip())
+    return os.fsdecode(done.stderr if want_stderr else done.stdout).removesuffix("\n")

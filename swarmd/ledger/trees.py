@@ -1,0 +1,119 @@
+"""Trees: reading, comparing and editing them, at a cost that follows what differs."""
+
+import re
+import stat
+from collections.abc import Iterator, Mapping
+
+from swarmd.ledger.objects import BLOB, TREE, Objects
+from swarmd.schema.errors import Refused
+
+FOLDER_MODE, FILE_MODE, EXECUTABLE_MODE, SUBMODULE_MODE = b"40000", b"100644", b"100755", b"160000"
+FILE_MODES = (FILE_MODE, EXECUTABLE_MODE)
+_MODES = {FOLDER_MODE, *FILE_MODES, b"120000", SUBMODULE_MODE}
+_ENTRY = re.compile(rb"([0-7]{5,6}) ([^\0]+)\0(.{20})", re.DOTALL)
+
+Entry = tuple[bytes, bytes]  # the mode and the raw id
+Tree = dict[bytes, Entry]
+
+
+def folder(id_: str) -> Entry:
+    return FOLDER_MODE, bytes.fromhex(id_)
+
+
+def is_folder(entry: Entry | None) -> bool:
+    return entry is not None and entry[0] == FOLDER_MODE
+
+
+def show_path(path: bytes) -> str:
+    return path.decode(errors="replace").strip("/")
+
+
+def parse_tree(raw: bytes) -> Tree:
+    return {
+        name: (mode if mode in _MODES else _modern_mode(mode), id_)
+        for mode, name, id_ in _ENTRY.findall(raw)
+    }
+
+
+def _modern_mode(text: bytes) -> bytes:
+    """Early Git wrote modes such as 100664 and 040000, which today's Git rewrites likewise."""
+    mode = int(text, 8)
+    if stat.S_ISREG(mode):
+        return EXECUTABLE_MODE if mode & stat.S_IXUSR else FILE_MODE
+    return (
+        FOLDER_MODE if stat.S_ISDIR(mode) else b"120000" if stat.S_ISLNK(mode) else SUBMODULE_MODE
+    )
+
+
+def encode_tree(tree: Tree) -> bytes:
+    names = sorted(tree, key=lambda name: name + b"/" if tree[name][0] == FOLDER_MODE else name)
+    return b"".join(b"%s %s\0%s" % (tree[name][0], name, tree[name][1]) for name in names)
+
+
+def children(objects: Objects, entry: Entry | None) -> Tree:
+    """What a folder holds. Anything else holds nothing."""
+    if entry is None or entry[0] != FOLDER_MODE:
+        return {}
+    return parse_tree(objects.read(entry[1].hex(), TREE))
+
+
+def stage_tree(objects: Objects, tree: Tree) -> Entry:
+    return folder(objects.stage(TREE, encode_tree(tree)))
+
+
+def differing_names(old: Tree, new: Tree) -> list[bytes]:
+    return sorted({name for name, _ in old.items() ^ new.items()})
+
+
+def changes(
+    objects: Objects, old: Entry | None, new: Entry | None, path: bytes = b""
+) -> Iterator[tuple[str, Entry | None, Entry | None]]:
+    """Each file, link and submodule that differs, with its old and new entry."""
+    old_leaf, new_leaf = (None if is_folder(entry) else entry for entry in (old, new))
+    if old_leaf != new_leaf:
+        yield show_path(path), old_leaf, new_leaf
+    before, after = children(objects, old), children(objects, new)
+    for name in differing_names(before, after):
+        yield from changes(objects, before.get(name), after.get(name), path + b"/" + name)
+
+
+def find(objects: Objects, tree: str, path: str) -> Entry | None:
+    entry: Entry | None = folder(tree)
+    for name in path.encode().split(b"/"):
+        entry = children(objects, entry).get(name)
+    return entry
+
+
+def read_file(objects: Objects, tree: str, path: str) -> bytes | None:
+    entry = find(objects, tree, path)
+    if entry is None or entry[0] not in FILE_MODES:
+        return None
+    return objects.read(entry[1].hex(), BLOB)
+
+
+def edit(objects: Objects, tree: str, files: Mapping[str, bytes | None]) -> str:
+    """Stage a tree with these files written, or removed where the content is None."""
+
+    def put(entry: Entry | None, names: list[bytes], content: bytes | None) -> Entry | None:
+        if not names:
+            if content is None:
+                return None
+            mode = entry[0] if entry and entry[0] in FILE_MODES else FILE_MODE
+            return mode, bytes.fromhex(objects.stage(BLOB, content))
+        inside = children(objects, entry)
+        if child := put(inside.pop(names[0], None), names[1:], content):
+            inside[names[0]] = child
+        return stage_tree(objects, inside) if inside else None
+
+    root: Entry | None = folder(tree)
+    for path, content in files.items():
+        names = path.encode().split(b"/")
+        for name in names:
+            require_safe_name(name)
+        root = put(root, names, content)
+    return (root or stage_tree(objects, {}))[1].hex()
+
+
+def require_safe_name(name: bytes) -> None:
+    if name.lower() in (b"", b".", b"..", b".git") or b"/" in name or b"\0" in name:
+        raise Refused(f"a path holds the name {show_path(name)!r}, which Git cannot check out")
