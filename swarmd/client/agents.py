@@ -1,0 +1,114 @@
+"""What the client tells of agents, and the statement that scores one."""
+
+from decimal import Decimal, InvalidOperation
+
+from msgspec import Struct
+
+from swarmd.consensus.state import State
+from swarmd.registry.agents import Job, Record, Registry
+from swarmd.registry.gate import Verdict
+from swarmd.registry.significance import p_value
+from swarmd.schema.errors import Misuse
+from swarmd.schema.limits import MAX_FITNESS_PLACES
+from swarmd.schema.statements import NONE, Fitness, Outcome
+from swarmd.schema.values import format_decimal, require_between, require_name
+
+
+class JobReport(Struct, frozen=True):
+    job: int
+    outcome: Outcome
+    starts: int
+    held_out_tasks: int
+    before: float | None
+    after: float | None
+    p_value: float | None
+    adapter: str | None
+    proposal: str | None
+    statement: str
+
+
+class AgentReport(Struct, frozen=True):
+    agent_id: str
+    swarm_id: str
+    model: str | None
+    model_sha256: str | None
+    suite: str | None
+    prompt: str | None
+    niche: str | None
+    adapter: str | None
+    gate: Verdict
+    records: tuple[Record, ...]
+    training: list[JobReport]
+    why_not_training: str | None
+
+
+class RecordReport(Struct, frozen=True):
+    agent_id: str
+    swarm_id: str
+    record: int
+    fitness: Decimal
+    signer: str
+
+
+def adapter_proposal(agent_id: str, job: Job) -> str:
+    return f"adapter-{agent_id[:40].replace('.', '-')}-{job.report.adapter[:8]}"
+
+
+def job_report(agent_id: str, job: Job) -> JobReport:
+    said, measured = job.report, job.completed and job.report.tasks > 0
+    return JobReport(
+        job=job.number,
+        outcome=job.outcome,
+        starts=job.starts,
+        held_out_tasks=said.tasks,
+        before=round(said.before / said.tasks, 6) if measured else None,
+        after=round((said.before + said.wins - said.losses) / said.tasks, 6) if measured else None,
+        p_value=float(p_value(said.wins, said.losses)) if measured else None,
+        adapter=None if said.adapter == NONE else said.adapter,
+        proposal=adapter_proposal(agent_id, job) if job.outcome == "gain" else None,
+        statement=job.statement,
+    )
+
+
+def agent_report(registry: Registry, agent_id: str) -> AgentReport:
+    agent, file = registry.agent(agent_id), registry.config.agents.get(agent_id)
+    return AgentReport(
+        agent_id=agent_id,
+        swarm_id=agent.swarm,
+        model=file.model if file else None,
+        model_sha256=file.model_sha256 if file else None,
+        suite=file.suite if file else None,
+        prompt=file.prompt if file else None,
+        niche=file.niche if file else None,
+        adapter=file.adapter if file else None,
+        gate=registry.verdict(agent_id),
+        records=registry.records(agent_id),
+        training=[job_report(agent_id, job) for job in agent.jobs],
+        why_not_training=registry.why_not_train(agent_id),
+    )
+
+
+def next_fitness(
+    state: State, agent_id: str, fitness: Decimal | float | str, swarm: str | None
+) -> Fitness:
+    """The agent's next record, for the setup that it has now."""
+    registry = state.registry
+    agent = registry.find(require_name(agent_id, "agent"))
+    swarm = swarm or (agent.swarm if agent else None)
+    if swarm is None:
+        raise Misuse(f"{agent_id} is new, so name its swarm with --swarm")
+    try:
+        value = Decimal(str(fitness))
+        require_between(value, 1, MAX_FITNESS_PLACES, "a fitness")
+    except InvalidOperation:
+        raise Misuse(f"a fitness is a number from 0 to 1, such as 0.75; not {fitness!r}") from None
+    except ValueError as error:
+        raise Misuse(str(error)) from None
+    return Fitness(
+        state.position.genesis,
+        agent_id,
+        require_name(swarm, "swarm"),
+        agent.next_record if agent else 1,
+        format_decimal(value.copy_abs()),
+        *registry.setup(agent_id),
+    )

@@ -1,0 +1,105 @@
+"""The two ways to reach a hub: its folder on this machine, or Git's own transport."""
+
+from swarmd.client.clone import Clone
+from swarmd.hooks.admission import admit
+from swarmd.ledger import refs
+from swarmd.ledger.git import GitFailed, git
+from swarmd.ledger.hub import Hub, RefBusy
+from swarmd.ledger.locks import locked
+from swarmd.ledger.objects import Objects
+from swarmd.ledger.refs import Update, Waiting
+from swarmd.ledger.view import View
+from swarmd.schema.errors import Refused, SwarmError
+
+# Apart from the remote-tracking refs, which stand for what the member has looked at.
+_COPY = "refs/swarmd/hub/"
+
+
+class Direct:
+    """Runs the hook's own checks in this process, which spares a fetch and a push."""
+
+    poll_s = (0.002, 0.05)
+
+    def __init__(self, hub: Hub) -> None:
+        self.hub, self.objects, self.git_dir = hub, hub.objects, hub.path
+        self.waiting, self.ledger = hub.waiting, hub.ledger
+
+    def head(self, branch: str) -> str | None:
+        return self.hub.ref(refs.HEADS + branch)
+
+    def adapter(self, sha256: str) -> str | None:
+        return self.hub.ref(refs.ADAPTERS + sha256)
+
+    def send(self, view: View, ref: str, id_: str) -> list[str]:
+        self.objects.flush()
+        old = self.hub.ref(ref)
+        notes = admit(self.hub, view, [Update(ref, None if old == id_ else old, id_)])
+        try:
+            self.hub.move(Update(ref, old, id_))
+        except RefBusy:
+            # The daemon may have tidied the ref away meanwhile.
+            self.hub.move(Update(ref, id_ if self.hub.ref(ref) == id_ else None, id_))
+        return notes
+
+
+class OverGit:
+    poll_s = (0.1, 2.0)
+
+    def __init__(self, clone: Clone) -> None:
+        self.clone, self.git_dir = clone, clone.git_dir
+        self.objects = Objects(clone.git_dir / "objects")
+        self._refs: dict[str, str] = {}
+
+    def waiting(self) -> Waiting:
+        """Fetches; `ledger` and `head` answer from the same fetch."""
+        ledger = self.clone.tracking(refs.LEDGER)
+        copied = ("HEAD", f"{refs.PROPOSALS}*", f"{refs.INBOX}*")
+        found = self._fetch(f"+{refs.LEDGER}:{ledger}", *(f"+{r}:{_COPY}{r}" for r in copied))
+        self._refs = {name.removeprefix(_COPY): id_ for name, id_ in found.items()}
+        return Waiting.among(self._refs.items())
+
+    def ledger(self) -> str:
+        return self._refs[self.clone.tracking(refs.LEDGER)]
+
+    def head(self, branch: str) -> str | None:
+        return self._refs.get("HEAD")
+
+    def adapter(self, sha256: str) -> str | None:
+        ref = refs.ADAPTERS + sha256
+        return self._fetch(f"+{ref}:{_COPY}{ref}").get(_COPY + ref)
+
+    def send(self, view: View, ref: str, id_: str) -> list[str]:
+        self.objects.flush()
+        return push(self.clone, ref, id_)
+
+    def _fetch(self, *refspecs: str) -> dict[str, str]:
+        clone = self.clone
+        options = ("--prune", "--no-tags", "--refmap=", "--no-write-fetch-head", "--no-auto-gc")
+        with locked(clone.folder / "fetch.lock"):
+            try:
+                clone.git(
+                    "fetch", "-q", "--recurse-submodules=no", *options, clone.remote, *refspecs
+                )
+            except GitFailed as error:
+                raise SwarmError(
+                    f"cannot read a hub at the remote {clone.remote}: {error.stderr}\n"
+                    "Check `git remote -v`; `swarmd init` makes a hub of a repository."
+                ) from None
+            return clone.refs(_COPY, clone.tracking(refs.LEDGER))
+
+
+def push(clone: Clone, ref: str, id_: str) -> list[str]:
+    """Returns what the hub's hook said."""
+    options = ("--no-follow-tags", "--recurse-submodules=no")
+    try:
+        said = git(clone.path, "push", *options, clone.remote, f"+{id_}:{ref}", want_stderr=True)
+    except GitFailed as error:
+        if reasons := [line for line in _hook_lines(error.stderr) if line.startswith("refused: ")]:
+            raise Refused("\n".join(line.removeprefix("refused: ") for line in reasons)) from None
+        raise
+    return _hook_lines(said)
+
+
+def _hook_lines(stderr: str) -> list[str]:
+    lines = (line for line in stderr.splitlines() if line.startswith("remote: "))
+    return [line.removeprefix("remote: ").rstrip() for line in lines]

@@ -1,0 +1,123 @@
+"""Looking at proposals, weights and the ledger, and checking them."""
+
+import re
+from collections.abc import Mapping
+
+import click
+
+from swarmd.client import SwarmConsensus
+from swarmd.client.reports import ProposalReport, WeightReport
+from swarmd.commands.common import counted, json_option, print_json, print_table, say
+from swarmd.schema.errors import Misuse
+from swarmd.schema.values import printable
+
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@click.command("list")
+@click.option("--all", "decided", is_flag=True, help="Include decided proposals.")
+@json_option
+def list_proposals(decided: bool, as_json: bool) -> None:
+    """List the undecided proposals."""
+    found = SwarmConsensus().proposals(decided=decided)
+    if as_json:
+        print_json(found)
+    elif found:
+        print_table(
+            ("name", "state", "proposer", "approve", "needs", "title"),
+            ((p.name, p.state, p.proposer, _share(p), p.needed_weight, p.title) for p in found),
+        )
+    else:
+        say(f"No {'' if decided else 'undecided '}proposals. Make one with `swarmd propose NAME`.")
+
+
+@click.command()
+@click.argument("name")
+@json_option
+def show(name: str, as_json: bool) -> None:
+    """Show a proposal: each vote, what still blocks it, and its diff."""
+    found = SwarmConsensus().show(name)
+    if as_json:
+        print_json(found)
+        return
+    facts = {
+        "proposal": f"{found.name} ({found.state})",
+        "proposer": found.proposer,
+        "revision": found.revision,
+        "approve": f"{_share(found)}, needs {found.needed_weight}",
+        "approvals": f"{found.approvals}, needs {found.min_approvals}",
+        "deadline": found.deadline if found.state in ("open", "queued") else None,
+        "waiting for": ", ".join(found.waiting_for),
+        "merge": found.merge_commit,
+    }
+    say(*(f"{label:<12}{value}" for label, value in facts.items() if value))
+    say(*(f"{'blocked by':<12}{' '.join(blocker.splitlines())}" for blocker in found.blocked_by))
+    # Indented, so that a description cannot pass for one of the lines above.
+    say("", *(f"    {line}".rstrip() for line in found.description.splitlines()), "")
+    if found.votes:
+        rows = (
+            (v.voter, v.vote, v.weight, "voted both ways" if v.contradicted_by else v.reason)
+            for v in found.votes
+        )
+        print_table(("voter", "vote", "weight", "reason"), rows)
+        say("")
+    lines = printable(found.diff or "").removesuffix("\n").split("\n")
+    click.echo("\n".join(click.style(line, fg=_DIFF_COLOURS.get(line[:1])) for line in lines))
+
+
+def _share(found: ProposalReport) -> str:
+    percent = f" ({found.approve_weight / found.total_weight:.0%})" if found.total_weight else ""
+    return f"{found.approve_weight} of {found.total_weight}{percent}"
+
+
+@click.command()
+@json_option
+def weights(as_json: bool) -> None:
+    """Show each member's weight and how it was earned."""
+    (print_json if as_json else print_weights)(SwarmConsensus().weights())
+
+
+def print_weights(found: Mapping[str, WeightReport]) -> None:
+    print_table(
+        ("member", "weight", "base", "commits", "merged", "days", "roles"),
+        (
+            (n, w.weight, w.base, w.commits, w.merged, w.days, " ".join(w.roles))
+            for n, w in found.items()
+        ),
+    )
+
+
+@click.command()
+@click.option("-n", "--limit", type=click.IntRange(min=1), help="Show only the newest entries.")
+@json_option
+def log(limit: int | None, as_json: bool) -> None:
+    """Show the ledger, newest entry first."""
+    entries = SwarmConsensus().log(limit)
+    if as_json:
+        print_json(entries)
+        return
+    rows = ((e.number, e.time, event["text"]) for e in entries for event in reversed(e.events))
+    print_table(("entry", "time", "event"), rows)
+
+
+@click.command()
+@click.option("--genesis", metavar="ID", help="Also require this to be the ledger's first commit.")
+@click.option(
+    "--full", is_flag=True, help="Start from the genesis, not the last entry verified here."
+)
+@json_option
+def verify(genesis: str | None, full: bool, as_json: bool) -> None:
+    """Re-check every signature, weight, tally, merge and gate decision, offline."""
+    if genesis is not None and not re.fullmatch("[0-9a-fA-F]{40}", genesis):
+        raise Misuse("--genesis takes all 40 digits of the id that `swarmd status` shows")
+    audit = SwarmConsensus().verify(genesis, full=full)
+    if as_json:
+        print_json(audit)
+    elif audit.ok:
+        say(
+            f"Verified {counted(audit.entries, 'entry')} and {counted(audit.decisions, 'decision')}."
+        )
+        say(f"Genesis: {audit.genesis}", f"{audit.branch}: {audit.head}")
+    else:
+        say(f"Verification failed: {audit.error}", err=True)
+    raise SystemExit(0 if audit.ok else 1)

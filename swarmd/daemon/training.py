@@ -1,0 +1,123 @@
+"""One training job, from the recorded pass to the proposal that attaches its adapter.
+
+Each step is on the ledger before the next begins, so a crash repeats at most the training itself.
+"""
+
+import shutil
+from hashlib import sha256
+from pathlib import Path
+
+from swarmd.client import SwarmConsensus
+from swarmd.client.agents import JobReport, adapter_proposal, job_report
+from swarmd.client.config_edits import set_agent
+from swarmd.consensus.state import State
+from swarmd.daemon.subjects import gather
+from swarmd.ledger import refs
+from swarmd.ledger.objects import BLOB
+from swarmd.models import extras
+from swarmd.models.jobs import EvaluationJob, Report, Training, TrainingJob
+from swarmd.models.worker import Worker
+from swarmd.registry.agents import Job
+from swarmd.registry.significance import is_gain
+from swarmd.schema.errors import ModelError, Refused
+from swarmd.schema.statements import NONE, Outcome, TrainingReport
+
+# Whoever calls `train` holds this lock, so a started job with no holder has crashed.
+LOCK = "training.lock"
+
+
+def train(client: SwarmConsensus, worker: Worker, agent_id: str, report: Report) -> JobReport:
+    connection = client.connection
+    output = connection.folder / "training" / "adapter.gguf"
+    with connection.view() as view:
+        registry, settings = view.state.registry, view.state.config.policy.training
+        if reason := registry.why_not_train(agent_id):
+            raise Refused(reason)
+        extras.require("training")
+        subject, parts = gather(connection, view, agent_id)
+        number = registry.next_job(agent_id)
+        job = TrainingJob(
+            subject=subject,
+            train=parts.train,
+            held_out=parts.held_out,
+            seed=int(registry.setup(agent_id).digest[:7], 16),
+            rank=settings.rank,
+            alpha=settings.alpha,
+            learning_rate=float(settings.learning_rate),
+            epochs=settings.epochs,
+            batch_size=settings.batch_size,
+            output_path=str(output),
+        )
+    # A job's start is only recorded once its model is known to run.
+    worker.evaluate(EvaluationJob(subject, parts.evaluation[:1]), lambda _: None)
+    _announce(client, agent_id, number, "started")
+    output.parent.mkdir(exist_ok=True)
+    try:
+        _conclude(client, agent_id, number, worker.train(job, report), output)
+    except ModelError:
+        _announce(client, agent_id, number, "failed")
+        raise
+    finally:
+        shutil.rmtree(output.parent, ignore_errors=True)
+    propose_adapter(client, agent_id)
+    return client.agent(agent_id).training[number - 1]
+
+
+def unproposed_gain(state: State, agent_id: str) -> Job | None:
+    """A gain counts only for the setup that it was measured against."""
+    job = state.registry.job_for_setup(agent_id)
+    if job is None or job.outcome != "gain" or adapter_proposal(agent_id, job) in state.proposals:
+        return None
+    return job
+
+
+def propose_adapter(client: SwarmConsensus, agent_id: str) -> None:
+    with client.connection.view() as view:
+        job = unproposed_gain(view.state, agent_id)
+    if job is None:
+        return
+    said, evidence = job.report, job_report(agent_id, job)
+    client.propose(
+        f"Attach a trained adapter to {agent_id}\n\n"
+        f"On {said.tasks} held-out tasks, {agent_id} goes from {evidence.before:.3f} to"
+        f" {evidence.after:.3f}: {said.wins} newly right and {said.losses} newly wrong"
+        f" (p = {evidence.p_value:.2g}, one-sided sign test).\n"
+        f"The signed report of training job {job.number} is {job.statement}.",
+        files=set_agent(agent_id, {"adapter": said.adapter}),
+        name=adapter_proposal(agent_id, job),
+    )
+
+
+def _conclude(
+    client: SwarmConsensus, agent_id: str, number: int, result: Training, output: Path
+) -> None:
+    pairs = list(zip(result.before, result.after, strict=True))
+    wins, losses = pairs.count((False, True)), pairs.count((True, False))
+    adapter = NONE
+    with client.connection.view() as view:
+        if is_gain(wins, losses, view.state.config.policy.training.significance):
+            content = output.read_bytes()
+            adapter = sha256(content).hexdigest()
+            blob = view.objects.stage(BLOB, content)
+            client.connection.transport.send(view, refs.ADAPTERS + adapter, blob)
+    counts = (len(pairs), sum(result.before), wins, losses)
+    _announce(client, agent_id, number, "no-gain" if adapter == NONE else "gain", adapter, counts)
+
+
+def _announce(
+    client: SwarmConsensus,
+    agent_id: str,
+    number: int,
+    outcome: Outcome,
+    adapter: str = NONE,
+    counts: tuple[int, int, int, int] = (0, 0, 0, 0),
+) -> None:
+    connection = client.connection
+    with connection.view() as view:
+        state = view.state
+        jobs = state.registry.agent(agent_id).jobs
+        start = (jobs[number - 1].starts if number <= len(jobs) else 0) + (outcome == "started")
+        said = TrainingReport(
+            state.position.genesis, agent_id, number, start, outcome, adapter, *counts
+        )
+        connection.say(view, said, *connection.keyring.signer(state.config, None, None))
