@@ -67,11 +67,13 @@ class _Config(msgspec.Struct):
 def check_convertible(folder: Path) -> None:
     """Needs only config.json, so that a download can stop before the weights."""
     kind = _read(folder / "config.json", _Kind)
-    if kind.model_type not in _FAMILY or kind.hidden_act != "silu":
+    if kind.model_type not in _FAMILY:
         raise ModelError(
-            f"it is a {kind.model_type} model with {kind.hidden_act} activations, and only "
-            f"{' and '.join(_FAMILY)} models with silu are converted; {_INSTEAD}"
+            f"it is a {kind.model_type} model, and only {' and '.join(_FAMILY)} models are "
+            f"converted; {_INSTEAD}"
         )
+    if kind.hidden_act != "silu":
+        raise ModelError(f"its {kind.hidden_act} activations are not converted; {_INSTEAD}")
     if kind.quantization_config:
         raise ModelError(f"its weights are already quantised for another engine; {_INSTEAD}")
 
