@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from swarmd.client.connection import Connection
-from swarmd.client.transports import Direct
+from swarmd.client.transports import FETCHED_HEAD, Direct
 from swarmd.consensus.state import State
 from swarmd.ledger import refs
 from swarmd.ledger.objects import Objects
@@ -30,6 +30,7 @@ class _Copy(NamedTuple):
     place: str
     objects: Objects
     branches: dict[str, str]
+    fetched_head: str | None = None  # the protected branch, as the client last fetched it
 
     @property
     def ledger(self) -> str:
@@ -63,10 +64,10 @@ def _check(connection: Connection, saved: State, genesis: str | None, full: bool
     for copy in copies:
         if copy.ledger not in state.entry_numbers:
             raise BadLedger(f"the ledger in {copy.place}, {copy.ledger}, is not part of the hub's")
-        head = copy.branches.get(position.branch)
-        if head is None:
+        heads = list(filter(None, (copy.branches.get(position.branch), copy.fetched_head)))
+        if not heads:
             raise BadLedger(f"{copy.place} has no {position.branch}; fetch it")
-        if not state.on_chain(head):
+        if head := next((head for head in heads if not state.on_chain(head)), None):
             raise BadLedger(
                 f"{position.branch} in {copy.place} is at {head}, which the ledger did not land;"
                 f" it should be at {position.head}"
@@ -80,11 +81,17 @@ def _copies(connection: Connection) -> list[_Copy]:
     clone, transport = connection.clone, connection.transport
     copies = []
     if clone is not None:
+        held = clone.refs(clone.tracking(refs.HEADS), refs.HEADS, FETCHED_HEAD)
         # A mirror or bare clone keeps the hub's branches as its own.
         for prefix in (clone.tracking(refs.HEADS), refs.HEADS):
-            branches = {name.removeprefix(prefix): id_ for name, id_ in clone.refs(prefix).items()}
+            branches = {
+                name.removeprefix(prefix): id_
+                for name, id_ in held.items()
+                if name.startswith(prefix)
+            }
             if refs.LEDGER_BRANCH in branches:
-                copies.append(_Copy("this clone", Objects(clone.git_dir / "objects"), branches))
+                objects = Objects(clone.git_dir / "objects")
+                copies.append(_Copy("this clone", objects, branches, held.get(FETCHED_HEAD)))
                 break
     if isinstance(transport, Direct):
         branches = transport.hub.branches()

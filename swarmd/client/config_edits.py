@@ -43,7 +43,7 @@ def updated(text: bytes | None, values: Mapping[str, Any]) -> str:
             table.pop(key or section, None)
         else:
             table[key or section] = (
-                tomlkit.value(f"{value:f}") if isinstance(value, Decimal) else value
+                tomlkit.value(str(value)) if isinstance(value, Decimal) else value
             )
     return tomlkit.dumps(document)
 

@@ -13,6 +13,7 @@ from swarmd.schema.errors import Refused, SwarmError
 
 # Apart from the remote-tracking refs, which stand for what the member has looked at.
 _COPY = "refs/swarmd/hub/"
+FETCHED_HEAD = f"{_COPY}HEAD"
 
 
 class Direct:

@@ -114,9 +114,8 @@ def verify(genesis: str | None, full: bool, as_json: bool) -> None:
     if as_json:
         print_json(audit)
     elif audit.ok:
-        say(
-            f"Verified {counted(audit.entries, 'entry')} and {counted(audit.decisions, 'decision')}."
-        )
+        entries, decisions = counted(audit.entries, "entry"), counted(audit.decisions, "decision")
+        say(f"Verified {entries} and {decisions}.")
         say(f"Genesis: {audit.genesis}", f"{audit.branch}: {audit.head}")
     else:
         say(f"Verification failed: {audit.error}", err=True)

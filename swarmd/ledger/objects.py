@@ -62,6 +62,8 @@ class Objects:
         return ObjectType(kind), size
 
     def read(self, id_: str, kind: ObjectType) -> bytes:
+        if id_ == EMPTY_TREE and kind == TREE:  # Git knows it without storing it
+            return b""
         try:
             found, data = self._staged.get(id_) or self._odb.read(id_)
         except (KeyError, OSError, pygit2.GitError):
