@@ -40,6 +40,8 @@ def merged(objects, *sides):
         (TEXT, TEXT.replace(b"b", b"B"), TEXT.replace(b"c", b"C"), None),
         (TEXT, TEXT + b"x\n", TEXT + b"y\n", None),
         (TEXT, b"A" + TEXT[1:] + b"x\n", TEXT + b"x\n", b"A" + TEXT[1:] + b"x\n"),
+        (b"a\n\nb\n\nc\n", b"A\n\nb\n\nc\n", b"a\n\nB\n\nc\n", None),
+        (b"\n" * 8, b"a" + b"\n" * 9, b"\n" * 8 + b"z\n", b"a" + b"\n" * 9 + b"z\n"),
         (TEXT, TEXT[2:], TEXT[:-1], TEXT[2:-1]),
         (b"a\r\nb\r\nc\r\n", b"A\r\nb\r\nc\r\n", b"a\r\nb\r\nC\r\n", b"A\r\nb\r\nC\r\n"),
         (TEXT, b"\xe9" + TEXT[1:], TEXT + b"\xff\n", b"\xe9" + TEXT[1:] + b"\xff\n"),
@@ -127,6 +129,7 @@ def compare_with_git(objects, folder, seed):
 
 
 def test_no_merge_gives_a_tree_that_git_would_not(objects, tmp_path):
-    results = {seed: compare_with_git(objects, tmp_path, seed) for seed in range(400)}
+    seeds = (*range(400), 2785, 4016)  # the last two align differently in Git and libgit2
+    results = {seed: compare_with_git(objects, tmp_path, seed) for seed in seeds}
     assert [seed for seed, (ours, gits) in results.items() if ours != gits] == []
     assert sum(ours is not None for ours, _ in results.values()) > 150

@@ -4,18 +4,11 @@ It detects no renames. Wherever Git's own merge might read a rename into the cha
 a file's lines another way, it conflicts, so that it never gives a tree that Git would not.
 """
 
-from typing import Any
-
-from pygit2.enums import MergeFileFlag
-from pygit2.errors import check_error
-from pygit2.ffi import C, ffi
-
 from swarmd.ledger import trees
+from swarmd.ledger.file_merge import merge_file
 from swarmd.ledger.objects import BLOB, Objects
 from swarmd.ledger.trees import Entry, is_folder
 from swarmd.schema.errors import Refused
-
-_ALIGNMENTS = (MergeFileFlag(0), MergeFileFlag.DIFF_PATIENCE)
 
 
 class Conflict(Refused):
@@ -86,24 +79,5 @@ class _Merge:
             return mode, theirs[1]
         if base[1] == theirs[1]:
             return mode, ours[1]
-        first, second = (self._text((base, ours, theirs), flags) for flags in _ALIGNMENTS)
-        if first is None or first != second:
-            return None
-        return mode, bytes.fromhex(self.objects.stage(BLOB, first))
-
-    def _text(self, sides: tuple[Entry, ...], flags: MergeFileFlag) -> bytes | None:
-        """libgit2's file merge. pygit2's wrapper takes no options and insists on UTF-8."""
-        path = ffi.new("char[]", b"file")
-        entries: list[Any] = [ffi.new("git_index_entry *") for _ in sides]
-        for entry, (mode, id_) in zip(entries, sides, strict=True):
-            entry.mode, entry.path = int(mode, 8), path
-            ffi.buffer(ffi.addressof(entry, "id"))[:] = id_
-        options: Any = ffi.new("git_merge_file_options *")
-        options.version, options.flags = 1, int(flags)
-        result: Any = ffi.new("git_merge_file_result *")
-        repository = self.objects.repository._repo
-        check_error(C.git_merge_file_from_index(result, repository, *entries, options))
-        try:
-            return bytes(ffi.buffer(result.ptr, result.len)[:]) if result.automergeable else None
-        finally:
-            C.git_merge_file_result_free(result)
+        text = merge_file(self.objects, base[1].hex(), ours[1].hex(), theirs[1].hex())
+        return None if text is None else (mode, bytes.fromhex(self.objects.stage(BLOB, text)))
