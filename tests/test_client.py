@@ -104,7 +104,8 @@ def ssh_url(swarm, tmp_path, monkeypatch):
     if getpass.getuser() == "root":
         Path("/run/sshd").mkdir(exist_ok=True)
     (tmp_path / "sshd_config").write_text(
-        f"HostKey {swarm.keys}/g\nAuthorizedKeysFile {swarm.keys}/f.pub\nStrictModes no\nUsePAM yes\n"
+        f"HostKey {swarm.keys}/g\nAuthorizedKeysFile {swarm.keys}/f.pub\n"
+        "StrictModes no\nUsePAM yes\n"
     )
     (tmp_path / "known_hosts").write_text(f"hub {swarm.public_key('g')}")
     (tmp_path / "ssh_config").write_text(

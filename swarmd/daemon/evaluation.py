@@ -1,5 +1,6 @@
 """Evaluating an agent and signing the result, for the daemon and for `swarmd eval`."""
 
+from contextlib import suppress
 from decimal import ROUND_DOWN, Decimal
 from typing import Literal
 
@@ -11,6 +12,7 @@ from swarmd.client.agents import next_fitness
 from swarmd.client.keys import KeyPath
 from swarmd.consensus.state import State
 from swarmd.daemon.subjects import gather
+from swarmd.ledger.locks import locked
 from swarmd.models.jobs import EvaluationJob, Report
 from swarmd.models.worker import Worker
 from swarmd.registry.diversity import PLACES
@@ -31,7 +33,7 @@ class EvaluationReport(Struct, frozen=True):
 
 
 class _Overtaken(Exception):
-    """The record's number, and so its sample, was used while the model ran."""
+    """The record's number, and so its sample, went to `swarmd record` while the model ran."""
 
 
 def evaluate(
@@ -42,11 +44,11 @@ def evaluate(
     evaluator: str | None = None,
     key: KeyPath | None = None,
 ) -> EvaluationReport:
-    while True:
-        try:
-            return _evaluate_once(client, worker, agent_id, report, evaluator, key)
-        except _Overtaken:
-            continue
+    # The daemon and `swarmd eval` take turns, or both would draw the same record's sample.
+    with locked(client.connection.folder / "evaluation.lock"):
+        while True:
+            with suppress(_Overtaken):
+                return _evaluate_once(client, worker, agent_id, report, evaluator, key)
 
 
 def _evaluate_once(

@@ -63,9 +63,9 @@ class _Stage:
     def quietly(self, line: str, where: str = ".") -> str:
         return self._shell(line, where, 0, quiet=True)
 
-    def approve(self, name: str) -> None:
-        click.echo(f"(b, c and e each run: swarmd vote {name} approve)")
-        for voter in "bce":
+    def approve(self, name: str, voters: str = "bce") -> None:
+        click.echo(f"({', '.join(voters)} each run: swarmd vote {name} approve)")
+        for voter in voters:
             self.quietly(f"swarmd vote {name} approve", voter)
         self.run(f"swarmd wait {name} --timeout 60", "a")
 
@@ -195,7 +195,7 @@ def _act_two(stage: _Stage, showing_progress: ShowingProgress) -> None:
     stage.run("swarmd gate careful", "a")
     stage.run(f"swarmd show {proposal}", "a")
     stage.narrate("The vote attaches the adapter, and the next evaluation runs with it.")
-    stage.approve(proposal)
+    stage.approve(proposal, "abce")
     stage.run("swarmd -C hub eval careful")
     stage.run("swarmd health", "a")
 
