@@ -1,5 +1,7 @@
 """The `swarmd` command. Each subcommand is imported only when it runs, to start quickly."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -51,6 +53,9 @@ def swarmd(folder: Path | None) -> None:
 
 
 def main() -> None:
+    # Imports make little garbage, and searching it would cost a short command a tenth of its time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         swarmd(prog_name="swarmd")
     except (SwarmError, OSError) as error:

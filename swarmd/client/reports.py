@@ -17,7 +17,7 @@ from swarmd.ledger.replay import entries_from, events_of
 from swarmd.ledger.view import View
 from swarmd.schema.errors import Refused
 from swarmd.schema.statements import Choice, reason_in
-from swarmd.schema.values import UNIT, format_key, format_weight
+from swarmd.schema.values import UNIT, Weight, format_key, format_weight
 
 
 class VoteReport(Struct, frozen=True, omit_defaults=True):
@@ -180,13 +180,14 @@ def diff(objects: Objects, proposal: Proposal) -> str:
 
 
 def weights(state: State) -> dict[str, WeightReport]:
-    def report(name: str) -> WeightReport:
+    def report(name: str, weight: Weight) -> WeightReport:
         member, earned = state.config.members[name], state.reputations.of(name)
-        now, base = state.weight_of(name) / UNIT, base_weight(member) / UNIT
-        days = earned.days(state.position.time)
-        return WeightReport(now, base, earned.commits, earned.merged, days, member.roles)
+        base, days = base_weight(member) / UNIT, earned.days(state.position.time)
+        return WeightReport(weight / UNIT, base, earned.commits, earned.merged, days, member.roles)
 
-    return {name: report(name) for name in sorted(state.config.members)}
+    return {
+        name: report(name, w) for name, w in state.weights(sorted(state.config.members)).items()
+    }
 
 
 def log(view: View, limit: int | None) -> list[EntryReport]:

@@ -1,7 +1,6 @@
 """Options and printing that commands share. All that they print passes through here as text."""
 
 import re
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any, TypeVar
@@ -15,12 +14,12 @@ from swarmd.schema.values import CONTROL, format_decimal, printable
 F = TypeVar("F", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-_STYLES = {
+_COLOURS = {
     "green": ("merged", "queued", "approve", "passed", "gain"),
     "red": ("rejected", "conflicted", "failed", "reject"),
-    "dim": ("expired", "withdrawn", "superseded", "abstain", "-"),
+    "bright_black": ("expired", "withdrawn", "superseded", "abstain", "-"),
 }
-_STYLE_OF = {word: style for style, words in _STYLES.items() for word in words}
+_COLOUR_OF = {word: colour for colour, words in _COLOURS.items() for word in words}
 
 
 def signer_options(command: F) -> F:
@@ -77,17 +76,13 @@ def cell(value: object) -> str:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    """One line a row. Free text belongs in the last column, which is never padded."""
+    table = [[column.upper() for column in columns], *(list(map(cell, row)) for row in rows)]
+    widths = [*(max(map(len, column)) for column in list(zip(*table, strict=True))[:-1]), 0]
 
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for column in columns:
-        table.add_column(column.upper(), overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(text, style=_STYLE_OF.get(text, "")) for text in map(cell, row)))
-    # A pipe gets one line a row, however long.
-    console = Console(width=None if sys.stdout.isatty() else 10_000)
-    with console.capture() as captured:
-        console.print(table)
-    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    def line(row: list[str]) -> str:
+        cells = zip(row, widths, strict=True)
+        return "  ".join(click.style(text.ljust(w), fg=_COLOUR_OF.get(text)) for text, w in cells)
+
+    header = "  ".join(map(str.ljust, table[0], widths))
+    click.echo("\n".join((click.style(header, bold=True), *map(line, table[1:]))))

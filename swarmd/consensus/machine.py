@@ -22,7 +22,7 @@ from msgspec.structs import replace
 
 from swarmd.consensus.ballots import Ballot, cast
 from swarmd.consensus.facts import History, Landing, Revision
-from swarmd.consensus.reputation import DAY_S, Earned
+from swarmd.consensus.reputation import DAY_S, NOTHING, Earned
 from swarmd.consensus.state import Ending, Position, Proposal, State, Undecided
 from swarmd.consensus.tally import Tally, electorate, tally
 from swarmd.schema import events
@@ -284,7 +284,7 @@ class Step:
                 gains.append((owners[signer.key], Earned(commits=1, since=self.time)))
         signed = dict(state.reputations.signed)
         for name, gain in gains:
-            signed[name] = signed.get(name, Earned()) + gain
+            signed[name] = signed.get(name, NOTHING) + gain
         state.reputations = replace(state.reputations, signed=signed)
 
     def _adopt(self, config: Config) -> None:
@@ -314,13 +314,11 @@ class Step:
                 author = self.state.authors.get(email.lower())
                 if author is not None and author.person not in claimed:
                     claimed.add(author.person)
-                    imported[name] = imported.get(name, Earned()) + author.earned
+                    imported[name] = imported.get(name, NOTHING) + author.earned
         return imported
 
     def _weights(self, proposer: str) -> dict[str, Weight]:
-        return {
-            name: self.state.weight_of(name) for name in electorate(self.state.config, proposer)
-        }
+        return self.state.weights(electorate(self.state.config, proposer))
 
     def _tally(
         self, weights: dict[str, Weight], ballots: dict[str, Ballot], changes_config: bool

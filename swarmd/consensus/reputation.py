@@ -22,6 +22,9 @@ class Earned(Struct, frozen=True, array_like=True):
         return 0 if self.since is None else max(0, (now - self.since) // DAY_S)
 
 
+NOTHING = Earned()
+
+
 def base_weight(member: Member) -> Weight:
     return int(EXACT.multiply(member.base, UNIT))
 

@@ -1,12 +1,12 @@
 """Everything that the ledger implies, as tables of immutable rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from swarmd.consensus.ballots import Ballot
-from swarmd.consensus.reputation import Earned, weight
+from swarmd.consensus.reputation import NOTHING, Earned, weight
 from swarmd.consensus.tally import Tally
 from swarmd.registry.agents import Agent, Record, Registry
 from swarmd.schema.config import Config
@@ -74,11 +74,14 @@ class Author(Struct, frozen=True, array_like=True):
 
 
 class Reputations(Struct, frozen=True):
+    """By name. The imported part is kept apart because it follows the members' present emails."""
+
     imported: dict[str, Earned] = {}
     signed: dict[str, Earned] = {}
 
     def of(self, name: str) -> Earned:
-        return self.imported.get(name, Earned()) + self.signed.get(name, Earned())
+        imported, signed = self.imported.get(name), self.signed.get(name, NOTHING)
+        return signed if imported is None else imported + signed
 
 
 class State:
@@ -150,8 +153,9 @@ class State:
     def registry(self) -> Registry:
         return Registry(self.config, self._agents, self._windows)
 
-    def weight_of(self, name: str) -> Weight:
-        return weight(self.config.members[name], self.reputations.of(name), self.position.time)
+    def weights(self, names: Iterable[str]) -> dict[str, Weight]:
+        members, earned, now = self.config.members, self.reputations.of, self.position.time
+        return {name: weight(members[name], earned(name), now) for name in names}
 
     def on_chain(self, commit: str) -> bool:
         """Whether the protected branch has ever stood at this commit."""

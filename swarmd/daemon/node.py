@@ -72,6 +72,6 @@ class Node:
         idle = self._packing is None or self._packing.poll() is not None
         if self._entries >= _PACK_EVERY_ENTRIES and idle:
             self._entries = 0
-            self._packing = subprocess.Popen(
-                ["git", "-C", self._hub.path, "gc", "--auto", "--quiet"]
-            )
+            # Packing refs would lock them against pushes, and a hub has few.
+            command = ("-c", "gc.packRefs=false", "gc", "--auto", "--quiet")
+            self._packing = subprocess.Popen(["git", "-C", self._hub.path, *command])

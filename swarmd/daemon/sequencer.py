@@ -13,7 +13,7 @@ from swarmd.ledger.hub import Hub, RefBusy
 from swarmd.ledger.index import Index
 from swarmd.ledger.refs import Update, Waiting
 from swarmd.ledger.view import open_view
-from swarmd.schema.errors import Early, Moot, Refused, SwarmError
+from swarmd.schema.errors import BadLedger, Early, Moot, Refused, SwarmError
 from swarmd.schema.events import Event
 from swarmd.schema.limits import EARLY_STATEMENT_GRACE_S
 
@@ -33,9 +33,16 @@ class Sequencer:
 
     def advance(self) -> list[Event]:
         """Record all that waits, land all that passes, and bring the refs in line."""
-        hub = self._hub
-        if self._entry is not None:
+        try:
+            return self._round()
+        except BadLedger:
+            if self._entry is None:
+                raise
             self._restore(refs.LEDGER, self._entry, expected=False)
+            return self._round()
+
+    def _round(self) -> list[Event]:
+        hub = self._hub
         with open_view(hub, self._index) as view:
             state = view.recorded
             self._entry = state.position.entry

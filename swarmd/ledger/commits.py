@@ -61,9 +61,13 @@ class Commit(NamedTuple):
         return headers + b"\n\n" + self.body, Signature.parse(armored)
 
     def signer(self) -> Signer:
+        return self.verify()[1]
+
+    def verify(self) -> tuple[bytes, Signer]:
+        """The signed payload, and who signed it."""
         payload, signature = self.unwrap()
         signature.check(payload)
-        return Signer(self.id, format_key(signature.key), identity(signature.key, payload))
+        return payload, Signer(self.id, format_key(signature.key), identity(signature.key, payload))
 
 
 def identity(key: bytes, payload: bytes) -> str:

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pygit2
 
 from swarmd.consensus.facts import History, NewCommit, Revision
-from swarmd.consensus.reputation import Earned
+from swarmd.consensus.reputation import NOTHING, Earned
 from swarmd.consensus.state import Author, State
 from swarmd.ledger import trees
 from swarmd.ledger.commits import Commit
@@ -44,7 +44,7 @@ def read_history(objects: Objects, head: str) -> History:
         people.setdefault(email, person)
         people[person] = person
         if _is_work(commit, commits.__getitem__):
-            earned[person] = earned.get(person, Earned()) + Earned(commits=1, since=time)
+            earned[person] = earned.get(person, NOTHING) + Earned(commits=1, since=time)
     authors = {email: Author(who, earned[who]) for email, who in people.items() if who in earned}
     return History(chain, heights, authors, read_config(objects, commits[head].tree))
 

@@ -61,12 +61,8 @@ class Hub:
         return {name.removeprefix(refs.HEADS): id_ for name, id_ in self._under(refs.HEADS)}
 
     def _under(self, *prefixes: str) -> list[tuple[str, str]]:
-        names = (
-            name.decode(errors="replace") for name in self._repository.raw_listall_references()
-        )
-        return [
-            (name, id_) for name in names if name.startswith(prefixes) and (id_ := self.ref(name))
-        ]
+        found = self._repository.references.iterator()
+        return [(ref.name, str(ref.target)) for ref in found if ref.name.startswith(prefixes)]
 
     def move(self, update: Update) -> None:
         name, old, new = update

@@ -92,9 +92,9 @@ def _replay(objects: Objects, state: State, entry: Commit) -> State:
 
 def _expect(commit: Commit, what: str) -> Seal:
     def seal(payload: bytes, node_key: str) -> str:
-        if commit.signer().key != node_key:
+        signed, signer = commit.verify()
+        if signer.key != node_key:
             raise BadLedger(f"{what} is not signed by the node")
-        signed, _ = commit.unwrap()
         if signed != payload:
             pairs = zip_longest(
                 *(p.decode(errors="replace").split("\n") for p in (signed, payload))

@@ -25,7 +25,7 @@ _AGENT_TIMEOUT_S = 60
 
 
 def _pack(*strings: bytes) -> bytes:
-    return b"".join(len(string).to_bytes(4) + string for string in strings)
+    return b"".join([len(string).to_bytes(4) + string for string in strings])
 
 
 def _unpack(data: bytes, count: int) -> tuple[list[bytes], bytes]:
