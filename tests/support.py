@@ -65,6 +65,11 @@ def commit(folder, files, message="Change", *options):
     return git(folder, "rev-parse", "HEAD")
 
 
+def rewrap(raw):
+    """Encode a commit's signature another way, which changes the commit's id."""
+    return raw.replace("\n U1NIU0lH", "\n U1NI\n U0lH")
+
+
 class Swarm:
     def __init__(self, folder, keys, members, bases=None, roles=None, emails=None, **options):
         self.folder, self.keys, self.hub = folder, keys, folder / "hub"
@@ -145,6 +150,13 @@ class Swarm:
         clone = self.clone(member)
         empty = git(clone, "mktree")
         return git(clone, "commit-tree", "-S", *options, empty, stdin=message)
+
+    def rewrite(self, member, id_, change):
+        clone = self.clone(member)
+        raw = run("git", "-C", clone, "cat-file", "commit", id_).stdout
+        assert change(raw) != raw
+        options = ("-w", "-t", "commit", "--literally", "--stdin")
+        return git(clone, "hash-object", *options, stdin=change(raw))
 
     def push(self, member, id_, ref=None, status=0):
         """Returns what the hook said."""

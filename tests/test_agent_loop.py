@@ -81,6 +81,9 @@ def test_a_corrupt_adapter_or_model_changes_nothing(with_agent, small_model, tmp
     blob = git(swarm.clone("a"), "hash-object", "-w", "--stdin", stdin=junk)
     swarm.push("a", blob, f"refs/swarm/adapters/{digest}")
     nothing_comes_of("eval", reason="adapter")
+    swapped = git(swarm.hub, "hash-object", "-w", "--stdin", stdin="GGUF of another hash")
+    git(swarm.hub, "update-ref", f"refs/swarm/adapters/{digest}", swapped)
+    nothing_comes_of("eval", reason="missing from the hub or corrupt")
 
 
 @pytest.mark.models

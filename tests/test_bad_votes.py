@@ -1,7 +1,7 @@
 """Each bad vote is the one that would decide, is pushed, and is then put past the hook."""
 
 import pytest
-from support import LEDGER, git, run
+from support import LEDGER, git, rewrap
 
 
 @pytest.fixture
@@ -18,18 +18,6 @@ def proposal(swarm):
     return proposal
 
 
-def rewrite(swarm, member, id_, change):
-    clone = swarm.clone(member)
-    raw = run("git", "-C", clone, "cat-file", "commit", id_).stdout
-    assert change(raw) != raw
-    options = ("-w", "-t", "commit", "--literally", "--stdin")
-    return git(clone, "hash-object", *options, stdin=change(raw))
-
-
-def rewrap(raw):
-    return raw.replace("\n U1NIU0lH", "\n U1NI\n U0lH")
-
-
 def sign_twice(raw):
     headers, _, body = raw.partition("\n\n")
     return headers + headers[headers.index("\ngpgsig") :] + "\n\n" + body
@@ -42,7 +30,7 @@ def unsigned(swarm, proposal):
 
 def forged(swarm, proposal):
     reject = swarm.statement("d", swarm.vote_message(proposal, "reject"))
-    return "d", rewrite(swarm, "d", reject, lambda raw: raw.replace("reject", "approve"))
+    return "d", swarm.rewrite("d", reject, lambda raw: raw.replace("reject", "approve"))
 
 
 def impersonated(swarm, proposal):
@@ -51,7 +39,7 @@ def impersonated(swarm, proposal):
 
 
 def signed_twice(swarm, proposal):
-    return "d", rewrite(swarm, "d", swarm.statement("d", swarm.vote_message(proposal)), sign_twice)
+    return "d", swarm.rewrite("d", swarm.statement("d", swarm.vote_message(proposal)), sign_twice)
 
 
 def by(member, **fields):
@@ -107,7 +95,7 @@ CASES = {
     "with history": (with_history, 1, "only a changed vote has a parent"),
     "on another's vote": (on_anothers_vote, 1, "your own earlier vote"),
     "repeated": (lambda swarm, _: ("c", swarm.counted), 0, "already counted"),
-    "re-encoded": (lambda s, _: ("c", rewrite(s, "c", s.counted, rewrap)), 0, "already counted"),
+    "re-encoded": (lambda s, _: ("c", s.rewrite("c", s.counted, rewrap)), 0, "already counted"),
 }
 
 
@@ -137,7 +125,7 @@ def test_a_replayed_vote_does_not_displace_a_later_one(swarm, proposal):
     changed = swarm.statement("c", swarm.vote_message(proposal, "abstain"), "-p", swarm.counted)
     assert "1.0 of 4.0" in swarm.push("c", changed)
     swarm.advance()
-    for replay in (swarm.counted, rewrite(swarm, "c", swarm.counted, rewrap)):
+    for replay in (swarm.counted, swarm.rewrite("c", swarm.counted, rewrap)):
         swarm.push("c", replay)
         assert swarm.advance() == []
     assert [vote.vote for vote in swarm.client.show(proposal).votes] == ["approve", "abstain"]
@@ -149,6 +137,8 @@ def test_unrelated_votes_that_disagree_count_as_a_reject_and_are_kept(swarm, pro
     swarm.advance()
     vote = swarm.client.show(proposal).votes[1]
     assert (vote.vote, vote.commit, vote.contradicted_by) == ("reject", swarm.counted, contrary)
+    approval = swarm.statement("c", swarm.vote_message(proposal), "-p", swarm.counted)
+    assert "for good" in swarm.push("c", approval, status=1)
     git(swarm.hub, "merge-base", "--is-ancestor", contrary, LEDGER)
     assert swarm.verify_fresh_clone().ok
 

@@ -1,7 +1,7 @@
 import time
 
 import pytest
-from support import commit, git
+from support import commit, git, rewrap
 
 from swarmd import Refused, SwarmError
 from swarmd.client import config_edits
@@ -262,3 +262,22 @@ def test_two_changes_that_are_valid_alone_but_not_together(swarm):
     assert swarm.state(second) == "failed"
     assert "min_approvals is 4" in swarm.client.show(second).blocked_by[0]
     assert swarm.verify_fresh_clone().ok
+
+
+def test_a_vote_lapses_with_its_key(swarm):
+    proposal = swarm.propose()
+    swarm.vote(proposal, "bc")
+    swarm.land("rotate", config_edits.add_member("b", [swarm.public_key("g")], (), (), None))
+    assert [vote.voter for vote in swarm.client.show(proposal).votes] == ["c"]
+    assert swarm.client.vote(proposal, "approve", key=swarm.keys / "g").voter == "b"
+
+
+def test_a_signed_commit_earns_once_however_it_is_encoded(swarm):
+    clone = swarm.clone("a")
+    work = commit(clone, {"file": "x"})
+    copy = swarm.rewrite("a", work, rewrap)
+    tip = git(clone, "commit-tree", "-S", "-m", "Both", "-p", work, "-p", copy, "HEAD^{tree}")
+    swarm.push("a", tip, "refs/heads/proposals/change")
+    swarm.vote("change", "bcd")
+    swarm.advance()
+    assert swarm.client.weights()["a"].commits == 1

@@ -7,6 +7,10 @@ import pytest
 from support import LEDGER, commit, git, run
 
 from swarmd.client import config_edits
+from swarmd.ledger.commits import commit_payload
+from swarmd.ledger.hub import Hub
+from swarmd.ledger.objects import BLOB, TREE
+from swarmd.ledger.signatures import SigningKey
 
 PROPOSAL = "refs/heads/proposals/change"
 
@@ -162,3 +166,15 @@ def test_the_policy_caps_what_a_member_may_add(swarm):
 def test_a_tree_that_nests_too_deep_is_refused(swarm):
     tip = commit(swarm.clone("a"), {"d/" * 200 + "file": "x"})
     assert "folders deep" in swarm.push("a", tip, PROPOSAL, status=1)
+
+
+@pytest.mark.parametrize("names", [["b", "a"], ["a", "a"], [".git"], [".."]])
+def test_a_tree_that_git_would_not_make_is_never_recorded(swarm, names):
+    hub = Hub(swarm.hub)
+    blob = bytes.fromhex(hub.objects.stage(BLOB, b"text"))
+    tree = hub.objects.stage(TREE, b"".join(b"100644 %s\0%s" % (n.encode(), blob) for n in names))
+    payload = commit_payload(tree, [swarm.ref("main")], "a", 1, "Crafted\n")
+    tip = hub.objects.stage_signed(payload, SigningKey(swarm.keys / "a"))
+    hub.objects.flush()
+    git(swarm.hub, "update-ref", PROPOSAL, tip)
+    assert swarm.advance() == []

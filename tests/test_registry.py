@@ -111,8 +111,10 @@ def test_a_bad_fitness_changes_nothing(swarm, signer, fields, reason):
             member, "score\n\n" + "".join(f"{k}: {v}\n" for k, v in all_fields.items())
         )
 
-    assert "d scored e 0.5" in swarm.push("d", signed("d", Record="1"))
+    good = signed("d", Record="1")
+    assert "d scored e 0.5" in swarm.push("d", good)
     swarm.advance()
+    assert "already recorded" in swarm.push("d", good)
     before, bad = swarm.client.agent("e"), signed(signer, **fields)
     assert reason in swarm.push(signer, bad, status=1)
     swarm.smuggle(signer, bad)
@@ -247,3 +249,11 @@ def test_suite_add_stores_a_csv_as_the_same_suite(swarm, tmp_path):
 
 def test_a_float_is_recorded_as_it_is_written(swarm):
     assert swarm.client.record("agent", 0.7, "s", "d").fitness == Decimal("0.7")
+
+
+def test_a_job_that_never_finishes_is_given_up(swarm):
+    add_agent(swarm)
+    fill_window(swarm)
+    for start in range(1, 6):
+        report(swarm, "started", start=start)
+    assert "never finished" in swarm.client.agent("agent").why_not_training

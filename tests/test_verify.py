@@ -178,3 +178,11 @@ def test_the_index_is_rebuilt_from_the_ledger(swarm, damage):
         (copy / "swarmd/index.sqlite").write_bytes(damage)
     for command in (("list", "--all"), ("weights",)):
         assert cli_json(copy, *command) == cli_json(swarm.hub, *command)
+
+
+def test_an_entry_dated_before_the_last(swarm):
+    swarm.propose()
+    swarm.advance()
+    stamp = git(swarm.hub, "log", "-1", "--format=%ct", LEDGER)
+    resign_last_entry(swarm, stamp, str(int(stamp) - 3600))
+    assert "before the last entry's" in failure(swarm)
