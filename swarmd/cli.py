@@ -58,6 +58,9 @@ def main() -> None:
     atexit.register(gc.freeze)
     try:
         swarmd(prog_name="swarmd")
+    except UnicodeEncodeError as error:
+        click.echo(f"error: {error.object[:200]!a} is not valid text; give it as UTF-8", err=True)
+        sys.exit(2)
     except (SwarmError, OSError) as error:
         from swarmd.schema.values import printable
 

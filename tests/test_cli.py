@@ -122,6 +122,7 @@ def test_errors_name_the_cause(swarm, tmp_path):
         (tmp_path, "list", 1, "neither a hub nor a clone"),
         (tmp_path / "unrelated", "list", 1, "swarmd init"),
         (tmp_path / "unrelated", "start", 1, "not a hub"),
+        (plain, "show \udcff", 2, "UTF-8"),
         (plain, "show nothing", 1, "no proposal"),
         (plain, "vote change approve", 1, "swarmd join"),
         (plain, "vote change maybe", 2, "approve"),
@@ -139,3 +140,41 @@ def test_errors_name_the_cause(swarm, tmp_path):
         (swarm.hub, "agent add x --swarm s --model m --suite no --prompt p", 1, "no suite"),
     ):
         assert reason in cli(folder, *command.split(), status=status).stderr, command
+
+
+def test_work_that_goes_on_from_a_landed_branch_lands_as_it_is_meant(swarm):
+    a = joined(swarm, "a")
+    steps = ({"debug.py": "1", "x.py": "1"}, {"debug.py": None, "y.py": "1"}, {"x.py": "2"})
+    for number, files in enumerate(steps):
+        commit(a, files)
+        name = cli_json(a, "propose", f"step{number}")["name"]
+        swarm.vote(name, "bcd")
+        assert cli_json(a, "propose", name)["state"] == "queued"
+        swarm.advance()
+        swarm.land(f"other{number}", by="b")
+    landed = git(swarm.hub, "ls-tree", "--name-only", "main").split()
+    assert ([path for path in landed if path.endswith(".py")], swarm.read("x.py")) == (
+        ["x.py", "y.py"],
+        "2",
+    )
+    git(a, "pull", "-q", "--ff-only")
+
+
+@pytest.mark.parametrize("bare", [False, True])
+def test_each_worktree_signs_as_its_own_member(swarm, bare):
+    git(swarm.folder, "clone", "-q", *["--bare"] * bare, swarm.hub, "shared")
+    for member in "ab":
+        git(swarm.folder / "shared", "worktree", "add", "-q", f"../{member}")
+        joined(swarm, member)
+    for member in "ab":
+        commit(swarm.folder / member, {member: "x"})
+        assert cli_json(swarm.folder / member, "propose", member)["proposer"] == member
+
+
+def test_a_stopped_daemon_is_pointed_out(swarm):
+    a = joined(swarm, "a")
+    commit(a, {"file": "x"})
+    assert "swarmd start" in cli(a, "propose", "change").stdout
+    assert "swarmd start" in cli(a, "wait", "change", "--timeout=0", status=1).stderr
+    swarm.start()
+    assert "swarmd start" not in cli(swarm.clone("b"), "vote", "change", "approve").stdout

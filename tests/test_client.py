@@ -1,5 +1,7 @@
+import difflib
 import getpass
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -7,6 +9,8 @@ import pytest
 from support import cli, cli_json, commit, git, run
 
 from swarmd import BadLedger, Misuse, Refused, SwarmConsensus, SwarmError
+from swarmd.client import connection
+from swarmd.client.transports import OverGit
 
 DIFF = "--- /dev/null\n+++ b/limits.py\n@@ -0,0 +1 @@\n+LIMIT = 60\n"
 
@@ -82,6 +86,9 @@ def test_bad_changes(swarm):
         ({"code_diff": "not a diff"}, Refused, "does not apply"),
         ({"code_diff": DIFF.replace("limits.py", "../outside")}, Refused, "does not apply"),
         ({"files": {".git/config": ""}}, Refused, "cannot check out"),
+        ({"files": {"GIT~1/config": ""}}, Refused, "cannot check out"),
+        ({"files": {".g\u200cit./config": ""}}, Refused, "cannot check out"),
+        ({"files": {".swarm/policy.toml/x": ""}}, Refused, "runs into a file"),
         ({"files": {"missing": None}}, Refused, "change nothing"),
     ):
         with pytest.raises(error, match=reason):
@@ -122,6 +129,7 @@ def ssh_url(swarm, tmp_path, monkeypatch):
 def test_python_over_ssh(swarm, ssh_url):
     swarm.start()
     client = SwarmConsensus(repo=ssh_url, keys=swarm.keys)
+    assert client.verify().ok
     assert decide(client).commit == swarm.ref("main")
     assert client.verify().decisions == 1
     cli(swarm.hub, "stop")
@@ -149,3 +157,60 @@ def test_stock_git_and_the_cli_over_ssh(swarm, ssh_url):
     cli(c, "vote", "change", "approve", "--key", swarm.keys / "d")
     cli(a, "wait", "change")
     assert cli_json(a, "verify")["decisions"] == 1
+
+
+@pytest.mark.parametrize("over_git", [False, True])
+def test_proposals_that_race_for_a_name_are_all_kept(swarm, tmp_path, monkeypatch, over_git):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    address = "elsewhere:hub"
+    monkeypatch.setenv("GIT_CONFIG_PARAMETERS", f"'url.{swarm.hub}.insteadOf={address}'")
+    if over_git:
+        monkeypatch.setattr(connection, "_reach", OverGit)
+    all_have_looked, waited = threading.Barrier(3), set()
+
+    def propose(number):
+        def edit(_read, _state):
+            if number not in waited:
+                waited.add(number)
+                all_have_looked.wait(60)
+            return {Path(f"file{number}"): "x"}
+
+        client = SwarmConsensus(address if over_git else swarm.hub, keys=swarm.keys)
+        return client.propose("Fix", files=edit, proposer="a").revision
+
+    with ThreadPoolExecutor(3) as pool:
+        acknowledged = set(pool.map(propose, range(3)))
+    swarm.advance()
+    assert {proposal.revision for proposal in swarm.client.proposals()} == acknowledged
+    assert len(acknowledged) == 3
+
+
+def test_a_vote_by_name_in_a_hub_is_for_the_revision_shown(swarm):
+    swarm.propose(files={"file": "harmless"})
+    voter = SwarmConsensus(swarm.hub, keys=swarm.keys)
+    voter.show("change")
+    swarm.propose(files={"file": "harmful"})
+    with pytest.raises(Refused, match="has moved"):
+        voter.vote("change", "approve", "b")
+
+
+def test_a_report_keeps_its_own_outcome_when_its_name_moves_on(swarm):
+    first = swarm.propose(files={"file": "one"})
+    swarm.advance()
+    second = swarm.propose(files={"file": "two"})
+    swarm.vote(second, "bcd")
+    with pytest.raises(SwarmError, match="no daemon is running"):
+        swarm.client.merge(second, timeout=0)
+    swarm.advance()
+    swarm.propose(files={"file": "three"})
+    assert swarm.client.wait(first).state == "superseded"
+    assert not swarm.client.check_threshold(first)
+    assert swarm.client.merge(second).commit == swarm.ref("main")
+
+
+def test_a_diff_from_difflib_keeps_its_paths(swarm):
+    for old, new, source in (([], ["x\n"], "/dev/null"), (["x\n"], ["y\n"], "src/new.py")):
+        diff = "".join(difflib.unified_diff(old, new, source, "src/new.py"))
+        swarm.vote(swarm.client.propose("Change", diff, "a"), "bcd")
+        swarm.advance()
+    assert swarm.read("src/new.py") == "y"

@@ -59,7 +59,7 @@ def test_a_heavy_member_cannot_land_a_change_alone(make_swarm):
     proposal = swarm.propose()
     assert (
         "1.0 of 1.2, needs 0.8 and 2 approvals"
-        in swarm.client.vote(proposal, "approve", "b").notes[0]
+        in swarm.client.vote(proposal, "approve", "b").notes[-1]
     )
     swarm.advance()
     assert swarm.client.show(proposal).blocked_by == ["needs 1 more of 2 approvals (min_approvals)"]
@@ -231,6 +231,11 @@ def test_policy_judges_its_own_change_by_at_least_a_supermajority(make_swarm):
     [
         (set_policy(["gate.f_treshold=0.5"]), "f_treshold"),
         (set_policy(["gate.f_threshold=nan"]), "from 0 to 1"),
+        (set_policy(["gate.f_floor='0.5'"]), "plain number"),
+        (
+            lambda *_: dict.fromkeys((f".swarm/suites/{n}.jsonl" for n in range(33)), bytes(2**22)),
+            "shorten the suites",
+        ),
         (set_policy(["consensus.threshold=most"]), "percentage"),
         (set_policy(["consensus.min_approvals=5"]), "only 4"),
         (set_policy(["nodes.swarmd="]), "one node"),
@@ -281,3 +286,19 @@ def test_a_signed_commit_earns_once_however_it_is_encoded(swarm):
     swarm.vote("change", "bcd")
     swarm.advance()
     assert swarm.client.weights()["a"].commits == 1
+
+
+def test_a_stacked_proposal_that_undoes_part_of_a_landed_one_conflicts(swarm):
+    clone = swarm.clone("a")
+    swarm.push("a", commit(clone, {"debug.py": "x"}), "refs/heads/proposals/first")
+    swarm.push("a", commit(clone, {"debug.py": None, "y": "x"}), "refs/heads/proposals/second")
+    for name in ("first", "second"):
+        swarm.vote(name, "bcd")
+    swarm.advance()
+    assert "conflicts in debug.py" in swarm.client.show("second").blocked_by[0]
+    git(clone, "pull", "-q", "--no-rebase", "--no-edit")
+    swarm.push("a", "HEAD", "refs/heads/proposals/second")
+    swarm.vote(swarm.client.show("second"), "bcd")
+    swarm.advance()
+    assert git(swarm.hub, "ls-tree", "--name-only", "main").split() == [".swarm", "y"]
+    assert swarm.verify_fresh_clone().ok

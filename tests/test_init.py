@@ -122,3 +122,19 @@ def test_misuse(tmp_path, keys, options, reason):
         reason in cli(tmp_path, "init", "hub", *options.format(keys=keys).split(), status=2).stderr
     )
     assert list(tmp_path.iterdir()) == []
+
+
+def test_each_form_of_mailmap_line_credits_whom_git_does(make_swarm, source):
+    mailmap = (
+        "# A comment\nOnly A Name <b@example.com>\n<c@example.com> <alias@example.com>\r\n"
+        "D <d@example.com> Dee <shared@example.com>\nE <e@example.com> Eve <shared@example.com>\n"
+    )
+    authors = ("B <b", "C <ALIAS", "dee <shared", "Dee <shared", "Eve <shared", "Other <shared")
+    for author in authors:
+        commit(
+            source, {".mailmap": mailmap, "last": author}, "Work", f"--author={author}@example.com>"
+        )
+    swarm = make_swarm(source=str(source), emails={m: [f"{m}@example.com"] for m in "bcde"})
+    gits = git(source, "log", "-6", "--format=%aE").split()
+    ours = [swarm.client.weights()[member].commits for member in "bcde"]
+    assert ours == [gits.count(f"{member}@example.com") for member in "bcde"] == [1, 1, 2, 1]

@@ -28,7 +28,7 @@ def merged(objects, *sides):
     try:
         return merge_trees(objects, *(write(objects, files) for files in sides))
     except Conflict as conflict:
-        return conflict.paths
+        return str(conflict).removeprefix("it conflicts in ").split(", ")
 
 
 # A ledger verifies only while these results stay the same.

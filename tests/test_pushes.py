@@ -4,7 +4,7 @@ import hashlib
 from types import SimpleNamespace
 
 import pytest
-from support import LEDGER, commit, git, run
+from support import LEDGER, commit, git, rewrap, run
 
 from swarmd.client import config_edits
 from swarmd.ledger.commits import commit_payload
@@ -168,7 +168,7 @@ def test_a_tree_that_nests_too_deep_is_refused(swarm):
     assert "folders deep" in swarm.push("a", tip, PROPOSAL, status=1)
 
 
-@pytest.mark.parametrize("names", [["b", "a"], ["a", "a"], [".git"], [".."]])
+@pytest.mark.parametrize("names", [["b", "a"], ["a", "a"], [".git"], [".."], ["git~1"]])
 def test_a_tree_that_git_would_not_make_is_never_recorded(swarm, names):
     hub = Hub(swarm.hub)
     blob = bytes.fromhex(hub.objects.stage(BLOB, b"text"))
@@ -178,3 +178,27 @@ def test_a_tree_that_git_would_not_make_is_never_recorded(swarm, names):
     hub.objects.flush()
     git(swarm.hub, "update-ref", PROPOSAL, tip)
     assert swarm.advance() == []
+
+
+def test_a_copy_of_a_merge_is_no_proposal(swarm):
+    merge = swarm.land()
+    copy = swarm.rewrite("a", merge.commit, rewrap)
+    assert "copy of a commit that has landed" in swarm.push("a", copy, PROPOSAL, status=1)
+
+
+def test_a_file_that_only_moves_adds_no_bytes(swarm):
+    swarm.land("big", {"big": "x" * 70_000})
+    swarm.land("cap", config_edits.set_policy(["limits.max_bytes=65536"]))
+    assert swarm.land("move", {"big": None, "moved": "x" * 70_000}).name == "move"
+
+
+def test_a_branch_and_a_tag_cannot_arrive_together_or_with_endless_names(swarm):
+    for refs, reason in (
+        (["heads/both", "tags/both"], "shadow"),
+        (["heads/" + "long/" * 300 + "name"], "shorten it"),
+    ):
+        refspecs = [f"HEAD:refs/{ref}" for ref in refs]
+        assert (
+            reason
+            in run("git", "-C", swarm.clone("a"), "push", "origin", *refspecs, status=1).stderr
+        )

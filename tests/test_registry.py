@@ -92,6 +92,7 @@ def test_the_cli_refuses_a_fitness_out_of_range(swarm, fitness):
         ("b", {}, "evaluator role"),
         ("outsider", {}, "no member"),
         ("d", {"Record": "1", "Fitness": "1"}, "next record of e is 2"),
+        ("d", {"Record": "2.0"}, "Record"),
         ("d", {"Record": "9"}, "next record of e is 2"),
         ("d", {"Swarm": "other"}, "in the swarm s"),
         ("d", {"Prompt": "1" * 64}, "another model, prompt"),
@@ -249,6 +250,7 @@ def test_suite_add_stores_a_csv_as_the_same_suite(swarm, tmp_path):
 
 def test_a_float_is_recorded_as_it_is_written(swarm):
     assert swarm.client.record("agent", 0.7, "s", "d").fitness == Decimal("0.7")
+    assert swarm.client.record("agent", 1 / 3e6).fitness == Decimal("3.3333333333e-7")
 
 
 def test_a_job_that_never_finishes_is_given_up(swarm):

@@ -4,7 +4,7 @@ import shutil
 import time
 
 import pytest
-from support import LEDGER, cli, cli_json, commit, git
+from support import LEDGER, cli, cli_json, commit, git, rewrap
 
 from swarmd import BadLedger, SwarmConsensus
 from swarmd.consensus.tally import Tally
@@ -186,3 +186,24 @@ def test_an_entry_dated_before_the_last(swarm):
     stamp = git(swarm.hub, "log", "-1", "--format=%ct", LEDGER)
     resign_last_entry(swarm, stamp, str(int(stamp) - 3600))
     assert "before the last entry's" in failure(swarm)
+
+
+def test_a_re_encoded_entry(swarm):
+    swarm.land()
+    swarm.smuggle("a", swarm.rewrite("a", swarm.ref(LEDGER), rewrap), LEDGER)
+    assert "re-encoded" in failure(swarm)
+
+
+def test_a_hub_restored_from_a_backup_gets_its_newer_entries_from_a_clone(swarm):
+    backup = shutil.copytree(swarm.hub, swarm.folder / "backup")
+    swarm.land()
+    clone = swarm.clone(name="plain")
+    entry = cli_json(clone, "verify")["entry"]
+    shutil.rmtree(swarm.hub)
+    backup.rename(swarm.hub)
+    git(clone, "fetch", "-q")
+    assert f"does not extend {entry}" in cli(clone, "list", status=1).stderr
+    git(swarm.hub, "fetch", "-q", clone, f"{entry}:{LEDGER}")
+    swarm.start()
+    assert swarm.read("change.txt") == "change"
+    assert cli_json(clone, "verify")["decisions"] == 1

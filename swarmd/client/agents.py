@@ -98,7 +98,7 @@ def next_fitness(
     if swarm is None:
         raise Misuse(f"{agent_id} is new, so name its swarm with --swarm")
     try:
-        value = Decimal(str(fitness))
+        value = Decimal(str(round(fitness, 17) if isinstance(fitness, float) else fitness))
         require_between(value, 1, MAX_FITNESS_PLACES, "a fitness")
     except InvalidOperation:
         raise Misuse(f"a fitness is a number from 0 to 1, such as 0.75; not {fitness!r}") from None

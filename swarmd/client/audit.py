@@ -48,6 +48,8 @@ def audit(connection: Connection, genesis: str | None, full: bool) -> Audit:
 
 
 def _check(connection: Connection, saved: State, genesis: str | None, full: bool) -> State:
+    if connection.by_address:  # nobody else fetches for its clone
+        connection.transport.waiting()
     copies = _copies(connection)
     newest, pinned = copies[-1], connection.index.pinned
     # The client reads a hub on this machine without fetching, so a clone may never have held the

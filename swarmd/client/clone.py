@@ -1,13 +1,13 @@
 """A member's clone. Its refs and settings go through `git`, which reads every ref format."""
 
 import os
-from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
 from swarmd.ledger import refs
 from swarmd.ledger.git import GitFailed, git
 from swarmd.ledger.hub import FOLDER
+from swarmd.ledger.locks import locked
 from swarmd.schema.errors import SwarmError
 
 
@@ -16,7 +16,7 @@ class Clone:
         self.path = path.absolute()
         try:
             asked = ("--show-object-format", "--path-format=absolute", "--git-common-dir")
-            object_format, _, git_dir = git(path, "rev-parse", *asked).partition("\n")
+            object_format, common, own = git(path, "rev-parse", *asked, "--git-dir").split("\n")
         except GitFailed as error:
             cause = error.stderr.removeprefix("fatal: ")
             raise SwarmError(
@@ -24,7 +24,7 @@ class Clone:
             ) from None
         if object_format != "sha1":
             raise SwarmError(f"{path} is a SHA-256 repository, so not a clone of a hub")
-        self.git_dir = Path(git_dir)
+        self.git_dir, self.worktree_git_dir = Path(common), Path(own)
         self.folder = self.git_dir / FOLDER
         pairs = (item.partition("\n") for item in self.git("config", "--list", "-z").split("\0"))
         self.settings = {key: value for key, _, value in pairs}
@@ -34,10 +34,13 @@ class Clone:
         """A bare clone of its own for a client that is given only an address."""
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         path = cache / "swarmd" / "hubs" / sha256(url.encode()).hexdigest()[:32]
-        if not path.exists():
-            path.mkdir(parents=True, exist_ok=True)
-            git(path, "init", "--quiet", "--bare", "--object-format=sha1")
-            git(path, "remote", "add", "--", "origin", url)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with locked(path.with_suffix(".lock")):
+            if not path.exists():
+                draft = path.with_suffix(".new")
+                git(path.parent, "init", "--quiet", "--bare", "--object-format=sha1", draft.name)
+                git(draft, "config", "remote.origin.url", url)
+                draft.rename(path)
         return cls(path)
 
     def git(self, *arguments: str) -> str:
@@ -61,31 +64,3 @@ class Clone:
     def refs(self, *patterns: str) -> dict[str, str]:
         lines = self.git("for-each-ref", "--format=%(refname) %(objectname)", *patterns)
         return {name: id_ for name, _, id_ in (line.partition(" ") for line in lines.splitlines())}
-
-    def note_seen(self, name: str, tip: str) -> None:
-        self._seen_file(name).write_text(f"{tip} {self._fetched(name) or ''}")
-
-    def note_listed(self, tips: dict[str, str]) -> None:
-        """A list shows no diff, so it never replaces what was seen before."""
-        fetched = self.refs(self.tracking(refs.PROPOSALS))
-        for name, tip in tips.items():
-            if self.tracking(refs.PROPOSALS + name) not in fetched:
-                with suppress(FileExistsError), self._seen_file(name).open("x") as file:
-                    file.write(f"{tip} ")
-
-    def last_seen(self, name: str) -> str | None:
-        """The tip that `swarmd show` or `git fetch` brought, whichever came later."""
-        fetched = self._fetched(name)
-        with suppress(FileNotFoundError):
-            shown, _, fetched_then = self._seen_file(name).read_text().partition(" ")
-            if fetched in (None, fetched_then):
-                return shown
-        return fetched
-
-    def _fetched(self, name: str) -> str | None:
-        ref = self.tracking(refs.PROPOSALS + name)
-        return self.refs(ref).get(ref)
-
-    def _seen_file(self, name: str) -> Path:
-        (self.folder / "seen").mkdir(parents=True, exist_ok=True)
-        return self.folder / "seen" / name

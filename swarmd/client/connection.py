@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from swarmd.client.clone import Clone
 from swarmd.client.keys import Keyring, Keys
+from swarmd.client.sightings import CloneSightings, Sightings
 from swarmd.client.transports import Direct, OverGit
 from swarmd.ledger import refs
 from swarmd.ledger.commits import commit_payload
@@ -18,6 +19,7 @@ from swarmd.ledger.index import Index
 from swarmd.ledger.objects import EMPTY_TREE
 from swarmd.ledger.signatures import SigningKey
 from swarmd.ledger.view import View, open_view
+from swarmd.schema.errors import SwarmError
 from swarmd.schema.statements import Statement, format_statement
 
 T = TypeVar("T")
@@ -28,10 +30,10 @@ class Connection:
 
     def __init__(self, repo: str | os.PathLike[str], keys: Keys | None = None) -> None:
         path = Path(os.fspath(repo).removeprefix("file://")).expanduser()
-        clone = None
+        clone, self.by_address = None, False
         if not is_hub(path):
-            is_address = ":" in os.fspath(repo).partition("/")[0] and not path.exists()
-            clone = Clone.cached(os.fspath(repo)) if is_address else Clone(path)
+            self.by_address = ":" in os.fspath(repo).partition("/")[0] and not path.exists()
+            clone = Clone.cached(os.fspath(repo)) if self.by_address else Clone(path)
             path = clone.git_dir
         self.clone = None if is_hub(path) else clone
         self.transport: Direct | OverGit
@@ -47,12 +49,17 @@ class Connection:
             )
             self.keyring = Keyring(keys, joined)
         self.index = Index(self.folder)
+        self.sightings = Sightings() if self.clone is None else CloneSightings(self.clone)
         self.turn = threading.RLock()
 
     @contextmanager
     def view(self) -> Iterator[View]:
         with self.turn, open_view(self.transport, self.index) as view:
             yield view
+
+    def lacks_daemon(self) -> bool:
+        """Known only for a hub on this machine."""
+        return isinstance(self.transport, Direct) and not self.transport.hub.has_daemon()
 
     def say(self, view: View, statement: Statement, name: str, key: SigningKey) -> list[str]:
         """Sign and send a statement. Returns what the hub said to it."""
@@ -81,4 +88,9 @@ def _reach(clone: Clone) -> Direct | OverGit:
         # Files written into another user's hub would get the wrong owner; Git sees to that.
         if path.is_absolute() and is_hub(path) and path.stat().st_uid == os.geteuid():
             return Direct(Hub(path))
+    elif not clone.refs(refs.LEDGER):
+        raise SwarmError(
+            f"{clone.path} is not a hub or a clone of one; clone a hub, or make one of this"
+            " repository with `swarmd init HUB --from .`"
+        )
     return OverGit(clone)

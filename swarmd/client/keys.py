@@ -11,6 +11,7 @@ from swarmd.schema.errors import Refused, SwarmError
 
 KeyPath = str | os.PathLike[str]
 Keys = Mapping[str, KeyPath] | KeyPath
+Signing = tuple[str, SigningKey]  # who signs, and with what
 
 
 def load_key(path: KeyPath) -> SigningKey:
@@ -24,9 +25,7 @@ class Keyring:
         """`own` is the key that the clone joined with, or a hub's node key."""
         self._given, self._own = given, own
 
-    def signer(
-        self, config: Config, name: str | None, path: KeyPath | None
-    ) -> tuple[str, SigningKey]:
+    def signer(self, config: Config, name: str | None, path: KeyPath | None) -> Signing:
         if name is not None and name not in config.owners.values():
             raise Refused(f"{name} is not a member; the members are {', '.join(config.members)}")
         if path is None and name is not None and isinstance(self._given, Mapping):

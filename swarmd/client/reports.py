@@ -9,7 +9,7 @@ from msgspec import Struct, to_builtins
 from pygit2 import Oid
 
 from swarmd.consensus.reputation import base_weight
-from swarmd.consensus.state import Proposal, ProposalState, State
+from swarmd.consensus.state import UNDECIDED, Proposal, ProposalState, State
 from swarmd.ledger.draft import BrokenConfig, trial_merge
 from swarmd.ledger.merge import Conflict
 from swarmd.ledger.objects import Objects
@@ -57,6 +57,10 @@ class ProposalReport(Struct, frozen=True, omit_defaults=True):
     description: str
     diff: str | None = None
     notes: tuple[str, ...] = ()  # what the hub answered, on a proposal just made
+
+    @property
+    def undecided(self) -> bool:
+        return self.state in UNDECIDED
 
     def __str__(self) -> str:
         return self.name

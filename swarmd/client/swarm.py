@@ -11,17 +11,18 @@ from swarmd.client import agents, proposing, reports, voting
 from swarmd.client.agents import AgentReport, RecordReport
 from swarmd.client.audit import Audit, audit
 from swarmd.client.connection import Connection
-from swarmd.client.keys import KeyPath, Keys
+from swarmd.client.keys import KeyPath, Keys, Signing
 from swarmd.client.proposing import Edit, Files
 from swarmd.client.reports import EntryReport, Merge, ProposalReport, VoteReport, WeightReport
 from swarmd.client.transports import push
 from swarmd.consensus.state import Proposal, State
-from swarmd.hooks.admission import standing
+from swarmd.hooks.admission import NO_DAEMON
 from swarmd.ledger import refs, trees
 from swarmd.ledger.commits import attach
+from swarmd.ledger.hub import RefBusy
 from swarmd.ledger.locks import locked
 from swarmd.ledger.objects import COMMIT
-from swarmd.ledger.signatures import SigningKey
+from swarmd.ledger.refs import Update
 from swarmd.ledger.view import View
 from swarmd.registry.gate import Verdict
 from swarmd.registry.health import SwarmHealth, health
@@ -32,6 +33,8 @@ from swarmd.schema.values import require_name
 
 # A report stands for the very revision that it describes; a name, for the one last seen.
 Named = ProposalReport | str
+_Sent = tuple[str, str, list[str]]  # the name, the tip, and what the hub said
+_TRIES = 20
 
 
 class SwarmConsensus:
@@ -67,17 +70,18 @@ class SwarmConsensus:
         if code_diff is None and files is None:
             raise Misuse("give the change as code_diff= or files=")
         transport = self.connection.transport
-        with self.connection.view() as view:
+
+        def send(view: View, signer: Signing) -> _Sent:
             state = view.state
-            signer = self._signer(view, proposer, key)
-            name = require_name(name, "proposal") if name else proposing.unused_name(state, change)
+            free = require_name(name, "proposal") if name else proposing.unused_name(state, change)
             tree = proposing.changed_tree(view, transport.git_dir, code_diff, files or {})
-            head = state.position.head
+            parents = [state.position.head]
             tip = proposing.sign_tip(
-                view.objects, state, name, tree=tree, parent=head, text=change, signer=signer
+                view.objects, state, free, tree=tree, parents=parents, text=change, signer=signer
             )
-            notes = transport.send(view, refs.PROPOSALS + name, tip)
-        return self._proposed(name, tip, signer, notes)
+            return free, tip, transport.send(view, refs.PROPOSALS + free, tip)
+
+        return self._propose(send, proposer, key)
 
     def propose_head(
         self,
@@ -91,12 +95,13 @@ class SwarmConsensus:
         clone = self.connection.clone
         if clone is None:
             raise Misuse("a hub has no work to propose; clone it, commit there, and propose there")
-        with self.connection.view() as view:
-            signer = self._signer(view, proposer, key)
-            tip = proposing.tip_from_head(
-                clone, view, require_name(name, "proposal"), message, signer
-            )
-        return self._proposed(name, tip, signer, push(clone, refs.PROPOSALS + name, tip))
+        ref = refs.PROPOSALS + require_name(name, "proposal")
+
+        def send(view: View, signer: Signing) -> _Sent:
+            tip = proposing.tip_from_head(clone, view, name, message, signer)
+            return name, tip, push(clone, Update(ref, view.waiting.tip_of(ref), tip))
+
+        return self._propose(send, proposer, key)
 
     def vote(
         self,
@@ -111,7 +116,7 @@ class SwarmConsensus:
     ) -> VoteReport:
         """Cast or change a vote. `signature` is one made elsewhere, over `vote_payload`."""
         with self.connection.view() as view:
-            found = self._reviewed(view, proposal, revision)
+            found = self._reviewed(view.state, proposal, revision)
             if signature is None:
                 voter, signing_key = self._signer(view, voter, key)
                 payload = voting.vote_payload(view, found, voter, vote, reason)
@@ -130,7 +135,7 @@ class SwarmConsensus:
     def vote_payload(self, proposal: Named, vote: Choice, voter: str, *, reason: str = "") -> bytes:
         """The bytes to sign with `ssh-keygen -Y sign -n git`, where the key is elsewhere."""
         with self.connection.view() as view:
-            found = self._reviewed(view, proposal, None)
+            found = self._reviewed(view.state, proposal, None)
             return voting.vote_payload(view, found, require_name(voter, "member"), vote, reason)
 
     def withdraw(
@@ -143,21 +148,22 @@ class SwarmConsensus:
         return replace(self._report(proposal), notes=tuple(notes))
 
     def check_threshold(self, proposal: Named) -> bool:
-        """Whether the votes cast so far pass it."""
+        """Whether the votes pass it, even if it then could not land."""
         with self.connection.view() as view:
-            found = self._find(view.state, proposal)
-            return found.tally.passes and found.state not in ("withdrawn", "rejected", "expired")
+            state = self._find(view.state, proposal).state
+            return state in ("queued", "merged", "conflicted", "failed")
 
     def wait(self, proposal: Named, timeout: float | None = None) -> ProposalReport:
         """The proposal once its outcome is on the ledger, or as it stands when time is up."""
 
         def outcome(view: View) -> ProposalReport | None:
             found, recorded = self._find(view.state, proposal), view.recorded
-            if found.undecided or recorded.proposals.get(found.name) != found:
+            if found.undecided or recorded.revision(found.name, found.tip) != found:
                 return None
             if found.merge is not None:  # the branch moves just after the ledger
                 head = self.connection.transport.head(recorded.position.branch) or ""
-                if (recorded.heights.get(head) or 0) < recorded.heights[found.merge]:
+                place = recorded.places.get(head)
+                if place is None or place.landed < recorded.places[found.merge].landed:
                     return None
             return reports.proposal_report(view, found)
 
@@ -167,7 +173,10 @@ class SwarmConsensus:
         """Wait for the daemon to merge the proposal. Raises if it ends otherwise or time is up."""
         found = self.wait(proposal, timeout)
         if found.merge_commit is None:
-            raise SwarmError(f"{found.name} is {found.state}: {'; '.join(found.blocked_by)}")
+            stalled = [NO_DAEMON] if found.undecided and self.connection.lacks_daemon() else []
+            raise SwarmError(
+                f"{found.name} is {found.state}: {'; '.join(found.blocked_by + stalled)}"
+            )
         approvers = [vote.voter for vote in found.votes if vote.vote == "approve"]
         weights = found.approve_weight, found.total_weight
         return Merge(found.merge_commit, found.name, found.revision, *weights, approvers)
@@ -177,7 +186,7 @@ class SwarmConsensus:
         with self.connection.view() as view:
             found = reports.find_proposal(view.state, str(proposal))
             report = reports.proposal_report(view, found)
-            self._note_seen(found.name, found.tip)
+            self.connection.sightings.note(found.name, found.tip)
             return replace(report, diff=reports.diff(view.objects, found))
 
     def proposals(self, *, decided: bool = False) -> list[ProposalReport]:
@@ -186,8 +195,7 @@ class SwarmConsensus:
             state = view.state
             names = [name for name, _ in (state.proposals if decided else state.undecided).items()]
             found = sorted((state.proposals[name] for name in names), key=lambda p: p.opened)
-            if clone := self.connection.clone:
-                clone.note_listed({p.name: p.tip for p in found if p.undecided})
+            self.connection.sightings.note_listed({p.name: p.tip for p in found if p.undecided})
             return [reports.proposal_report(view, proposal) for proposal in found]
 
     def weights(self) -> dict[str, WeightReport]:
@@ -252,19 +260,23 @@ class SwarmConsensus:
         with self.connection.view() as view:
             return health(view.state.registry)
 
-    def _signer(self, view: View, name: str | None, key: KeyPath | None) -> tuple[str, SigningKey]:
+    def _signer(self, view: View, name: str | None, key: KeyPath | None) -> Signing:
         return self.connection.keyring.signer(view.state.config, name, key)
 
     def _find(self, state: State, proposal: Named) -> Proposal:
+        if isinstance(proposal, str):
+            return reports.find_proposal(state, proposal)
+        # One that was replaced before the daemon recorded it left no trace, and so has "moved".
+        found = state.revision(proposal.name, proposal.revision.partition("..")[2])
+        return found or self._reviewed(state, proposal, None)
+
+    def _reviewed(self, state: State, proposal: Named, revision: str | None) -> Proposal:
+        """The present revision, provided that it is the one that the caller has in mind."""
         found = reports.find_proposal(state, str(proposal))
         if isinstance(proposal, ProposalReport):
             voting.require_revision(found, proposal.revision)
-        return found
-
-    def _reviewed(self, view: View, proposal: Named, revision: str | None) -> Proposal:
-        found, clone = self._find(view.state, proposal), self.connection.clone
-        if revision is None and isinstance(proposal, str) and clone is not None:
-            revision = clone.last_seen(found.name)
+        elif revision is None:
+            revision = self.connection.sightings.last(found.name)
         voting.require_revision(found, revision)
         return found
 
@@ -272,23 +284,25 @@ class SwarmConsensus:
         with self.connection.view() as view:
             return reports.proposal_report(view, self._find(view.state, proposal))
 
-    def _note_seen(self, name: str, tip: str) -> None:
-        if clone := self.connection.clone:
-            clone.note_seen(name, tip)
-
-    def _proposed(
-        self, name: str, tip: str, signer: tuple[str, SigningKey], notes: list[str]
+    def _propose(
+        self, send: Callable[[View, Signing], _Sent], proposer: str | None, key: KeyPath | None
     ) -> ProposalReport:
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                with self.connection.view() as view:
+                    signer = self._signer(view, proposer, key)
+                    name, tip, notes = send(view, signer)
+                break
+            except RefBusy:  # another push took the name since the view was read
+                if not tries_left:
+                    raise
         with self.connection.view() as view:
-            found = view.state.proposals.get(name)
-            if found is None or found.tip != tip:
+            found = view.state.revision(name, tip)
+            if found is None:
                 raise Refused(f"another push took {name} at the same moment; propose it again")
             report = reports.proposal_report(view, found)
-        self._note_seen(name, tip)
+        self.connection.sightings.note(name, tip)
         if report.waiting_for == [signer[0]]:  # nobody else could approve
-            notes = [
-                *notes[:-1],
-                *self.vote(report, "approve", signer[0], key=signer[1].path).notes,
-            ]
-            report = self._report(report)
-        return replace(report, notes=tuple(notes or [standing(found)]))
+            voted = self.vote(report, "approve", signer[0], key=signer[1].path)
+            notes, report = [*dict.fromkeys((*notes[:-1], *voted.notes))], self._report(report)
+        return replace(report, notes=tuple(notes or [f"{name}: unchanged; {found.tally}"]))

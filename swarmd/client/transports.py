@@ -1,5 +1,7 @@
 """The two ways to reach a hub: its folder on this machine, or Git's own transport."""
 
+import re
+
 from swarmd.client.clone import Clone
 from swarmd.hooks.admission import admit
 from swarmd.ledger import refs
@@ -33,13 +35,13 @@ class Direct:
 
     def send(self, view: View, ref: str, id_: str) -> list[str]:
         self.objects.flush()
-        old = self.hub.ref(ref)
-        notes = admit(self.hub, view, [Update(ref, None if old == id_ else old, id_)])
+        old = view.waiting.tip_of(ref)
+        notes = admit(self.hub, view, [Update(ref, old, id_)])
         try:
             self.hub.move(Update(ref, old, id_))
         except RefBusy:
-            # The daemon may have tidied the ref away meanwhile.
-            self.hub.move(Update(ref, id_ if self.hub.ref(ref) == id_ else None, id_))
+            if self.hub.ref(ref) != id_:
+                raise
         return notes
 
 
@@ -71,7 +73,7 @@ class OverGit:
 
     def send(self, view: View, ref: str, id_: str) -> list[str]:
         self.objects.flush()
-        return push(self.clone, ref, id_)
+        return push(self.clone, Update(ref, view.waiting.tip_of(ref), id_))
 
     def _fetch(self, *refspecs: str) -> dict[str, str]:
         clone = self.clone
@@ -89,14 +91,21 @@ class OverGit:
             return clone.refs(_COPY, clone.tracking(refs.LEDGER))
 
 
-def push(clone: Clone, ref: str, id_: str) -> list[str]:
+def push(clone: Clone, update: Update) -> list[str]:
     """Returns what the hub's hook said."""
-    options = ("--no-follow-tags", "--recurse-submodules=no")
+    ref, old, new = update
+    options = (
+        f"--force-with-lease={ref}:{old or ''}",
+        "--no-follow-tags",
+        "--recurse-submodules=no",
+    )
     try:
-        said = git(clone.path, "push", *options, clone.remote, f"+{id_}:{ref}", want_stderr=True)
+        said = git(clone.path, "push", *options, clone.remote, f"{new}:{ref}", want_stderr=True)
     except GitFailed as error:
         if reasons := [line for line in _hook_lines(error.stderr) if line.startswith("refused: ")]:
             raise Refused("\n".join(line.removeprefix("refused: ") for line in reasons)) from None
+        if re.search(r"\(stale info\)|cannot lock ref", error.stderr):
+            raise RefBusy(f"another push changed {ref} at the same moment; try again") from None
         raise
     return _hook_lines(said)
 

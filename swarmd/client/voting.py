@@ -2,6 +2,7 @@
 
 from base64 import b64decode
 from contextlib import suppress
+from typing import get_args
 
 from swarmd.consensus.state import Proposal
 from swarmd.ledger.commits import commit_payload
@@ -12,7 +13,7 @@ from swarmd.schema.config import Config
 from swarmd.schema.errors import Misuse, Refused
 from swarmd.schema.statements import Choice, Vote, format_statement, reason_in
 
-CHOICES = ("approve", "reject", "abstain")
+CHOICES = get_args(Choice)
 _SHORTEST_ID = 7
 
 

@@ -5,6 +5,7 @@ import click
 from swarmd.client import SwarmConsensus
 from swarmd.client.voting import CHOICES
 from swarmd.commands.common import json_option, print_json, print_proposed, say, signer_options
+from swarmd.hooks.admission import NO_DAEMON
 from swarmd.schema.statements import Choice
 
 
@@ -81,7 +82,10 @@ def withdraw(name: str, signer: str | None, key: str | None, as_json: bool) -> N
 @json_option
 def wait(name: str, timeout: float | None, as_json: bool) -> None:
     """Wait until a proposal is decided. Exits 0 only if it merged."""
-    found = SwarmConsensus().wait(name, timeout)
+    client = SwarmConsensus()
+    if client.connection.lacks_daemon() and client.wait(name, 0).undecided:
+        say(f"note: {NO_DAEMON}", err=True)
+    found = client.wait(name, timeout)
     if as_json:
         print_json(found)
     elif found.merge_commit:

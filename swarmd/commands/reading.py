@@ -46,7 +46,7 @@ def show(name: str, as_json: bool) -> None:
         "revision": found.revision,
         "approve": f"{_share(found)}, needs {found.needed_weight}",
         "approvals": f"{found.approvals}, needs {found.min_approvals}",
-        "deadline": found.deadline if found.state in ("open", "queued") else None,
+        "deadline": found.deadline if found.undecided else None,
         "waiting for": ", ".join(found.waiting_for),
         "merge": found.merge_commit,
     }

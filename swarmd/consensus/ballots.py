@@ -1,4 +1,4 @@
-"""One member's votes on one revision, in whatever order and however often they arrive."""
+"""One member's votes on one revision, however late and however often they arrive."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ class Ballot(Struct, frozen=True):
     choice: Choice
     vote: Signer  # the vote that counts
     time: int
-    standing: tuple[str, ...]  # identities of the agreeing votes that nothing has replaced
+    standing: tuple[str, ...]  # identities of the agreeing votes, of which a change may replace any
     known: tuple[str, ...]  # identities of every vote seen or replaced
     contradicted_by: str | None = None
 

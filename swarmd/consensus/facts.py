@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from swarmd.consensus.state import Author
+from swarmd.consensus.state import Author, Place
 from swarmd.schema.config import Config
 from swarmd.schema.statements import Signer
 
@@ -11,14 +11,14 @@ class History(NamedTuple):
     """The protected branch as the genesis finds it."""
 
     chain: list[str]  # oldest first
-    heights: dict[str, int]
+    places: dict[str, Place]
     authors: dict[str, Author]
     config: Config
 
 
 class NewCommit(NamedTuple):
     id: str
-    height: int
+    base_height: int
     signer: Signer | None
     is_work: bool  # neither empty nor a merge
 
@@ -34,6 +34,6 @@ class Revision(NamedTuple):
 
 
 class Landing(NamedTuple):
-    merge: str
+    merge: Signer
     commits: list[NewCommit]
     config: Config | None  # None where the merge leaves `.swarm/` alone

@@ -10,7 +10,7 @@ the node's attempts to land; its outputs are the next state and the events that 
 1. Whatever has reached its deadline expires.
 2. Proposals and statements are taken in turn. One that breaks a rule raises `Refused` and
    changes nothing.
-3. Votes are counted after all of them, so their order within an entry cannot decide anything.
+3. Votes are counted after all of them, so a vote and its change in one entry count as the change.
 4. Queued proposals land one by one. A landing that changes the configuration has every undecided
    proposal weighed and counted again before the next.
 5. The gate's new decisions are recorded.
@@ -23,7 +23,7 @@ from msgspec.structs import replace
 from swarmd.consensus.ballots import Ballot, cast
 from swarmd.consensus.facts import History, Landing, Revision
 from swarmd.consensus.reputation import DAY_S, NOTHING, Earned
-from swarmd.consensus.state import Ending, Position, Proposal, State, Undecided
+from swarmd.consensus.state import Ending, Place, Position, Proposal, State, Undecided
 from swarmd.consensus.tally import Tally, electorate, tally
 from swarmd.schema import events
 from swarmd.schema.config import Config
@@ -50,7 +50,7 @@ class Step:
             raise Refused("the swarm is already founded")
         state.position = Position("", "", 0, self.time, branch, head, len(history.chain) - 1)
         state.chain.changes.update((str(height), id_) for height, id_ in enumerate(history.chain))
-        state.heights.changes.update(history.heights)
+        state.places.changes.update(history.places)
         state.authors.changes.update(history.authors)
         self._adopt(history.config)
         self.events.append(events.Founded(branch, head))
@@ -69,6 +69,8 @@ class Step:
         proposer = self.signer_name(revision.tip)
         if (earlier := state.tips.get(revision.tip.identity)) is not None:
             raise Refused(f"this tip was already proposed, as {earlier}; sign a new commit")
+        if revision.tip.identity in state.landed:
+            raise Refused("this tip is a copy of a commit that has landed; sign a new commit")
         if revision.declared_name not in (None, name):
             raise Refused(f"the tip's trailer names the proposal {revision.declared_name!r}")
         if revision.size_bytes > policy.limits.max_bytes:
@@ -85,6 +87,8 @@ class Step:
 
         tip, weights = revision.tip.commit, self._weights(proposer)
         deadline = self.time + int(EXACT.multiply(policy.consensus.deadline_days, DAY_S))
+        if (replaced := state.proposals.get(name)) is not None:
+            state.earlier[replaced.tip] = replaced
         state.proposals[name] = Proposal(
             name=name,
             proposer=proposer,
@@ -159,20 +163,21 @@ class Step:
         self._close(self.queued(name), ending, cause)
 
     def land(self, name: str, landing: Landing) -> None:
-        state, proposal = self.state, self.queued(name)
-        self._end(replace(proposal, merge=landing.merge), "merged", None)
+        state, proposal, merge = self.state, self.queued(name), landing.merge.commit
+        self._end(replace(proposal, merge=merge), "merged", None)
         weights = map(format_weight, (proposal.tally.approve, proposal.tally.total))
-        self.events.append(events.Merged(name, *[*weights, landing.merge]))
+        self.events.append(events.Merged(name, *[*weights, merge]))
 
         height = state.position.height + 1
-        state.position = replace(state.position, head=landing.merge, height=height)
-        state.chain[str(height)] = landing.merge
-        state.heights[landing.merge] = height
+        state.position = replace(state.position, head=merge, height=height)
+        state.chain[str(height)] = merge
+        state.places[merge] = Place(height, height)
+        state.landed[landing.merge.identity] = True
         for commit in landing.commits:
-            state.heights[commit.id] = commit.height
+            state.places[commit.id] = Place(commit.base_height, height)
             carried = state.tips.get(commit.signer.identity) if commit.signer else None
             if carried and carried in state.undecided and state.undecided[carried].tip == commit.id:
-                self._close(state.proposals[carried], "superseded", f"it landed as part of {name}")
+                self._close(state.proposals[carried], "superseded", f"its commits came with {name}")
         self._credit(proposal, landing)
         if landing.config is not None:
             self._adopt(landing.config)
@@ -274,14 +279,10 @@ class Step:
         owners = (landing.config or state.config).owners
         gains = [(proposal.proposer, Earned(merged=1))]
         for _, _, signer, is_work in landing.commits:
-            if (
-                is_work
-                and signer
-                and signer.key in owners
-                and signer.identity not in state.credited
-            ):
-                state.credited[signer.identity] = True
-                gains.append((owners[signer.key], Earned(commits=1, since=self.time)))
+            if signer is not None and signer.identity not in state.landed:
+                state.landed[signer.identity] = True
+                if is_work and signer.key in owners:
+                    gains.append((owners[signer.key], Earned(commits=1, since=self.time)))
         signed = dict(state.reputations.signed)
         for name, gain in gains:
             signed[name] = signed.get(name, NOTHING) + gain

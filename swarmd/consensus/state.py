@@ -15,6 +15,7 @@ from swarmd.schema.values import Weight
 
 Ending = Literal["merged", "rejected", "conflicted", "failed", "expired", "withdrawn", "superseded"]
 ProposalState = Literal["open", "queued"] | Ending
+UNDECIDED = ("open", "queued")
 
 _ONLY = ""  # the key in a table of one row
 
@@ -55,7 +56,7 @@ class Proposal(Struct, frozen=True):
 
     @property
     def undecided(self) -> bool:
-        return self.state in ("open", "queued")
+        return self.state in UNDECIDED
 
 
 class Undecided(Struct, frozen=True, array_like=True):
@@ -64,6 +65,13 @@ class Undecided(Struct, frozen=True, array_like=True):
     tip: str
     deadline: int
     queued_in: int | None  # the number of the entry in which it passed
+
+
+class Place(Struct, frozen=True, array_like=True):
+    """A commit of the protected branch, by heights on that branch's first-parent chain."""
+
+    base: int  # of its newest ancestor on the chain, itself included; -1 for none
+    landed: int  # of the commit that brought it in
 
 
 class Author(Struct, frozen=True, array_like=True):
@@ -97,20 +105,20 @@ class State:
         self._reputations: Table[Reputations] = table("reputations", Reputations)
         self._agents: Table[Agent] = table("agents", Agent)
         self._windows: Table[tuple[Record, ...]] = table("windows", tuple[Record, ...])
-        # The latest proposal under each name.
+        # The latest proposal under each name, and by tip the revisions that came before.
+        self.earlier: Table[Proposal] = table("earlier", Proposal)
         self.proposals: Table[Proposal] = table("proposals", Proposal)
         self.undecided: Table[Undecided] = table("undecided", Undecided)
         self.open_counts: Table[int] = table("open_counts", int)
         self.authors: Table[Author] = table("authors", Author)
-        # By identity: the proposal that recorded a tip, commits that earned weight, and
+        # By identity: the proposal that recorded a tip, signed commits that landed, and
         # statements other than votes.
         self.tips: Table[str] = table("tips", str)
-        self.credited: Table[bool] = table("credited", bool)
+        self.landed: Table[bool] = table("landed", bool)
         self.heard: Table[bool] = table("heard", bool)
-        # The protected branch: its first-parent chain by height, and for each of its commits
-        # the height of the newest ancestor on that chain (-1 for none).
+        # The protected branch: its first-parent chain by height, and all its commits by id.
         self.chain: Table[str] = table("chain", str)
-        self.heights: Table[int] = table("heights", int)
+        self.places: Table[Place] = table("places", Place)
         self.entry_numbers: Table[int] = table("entry_numbers", int)
 
     def fork(self) -> "State":
@@ -157,10 +165,14 @@ class State:
         members, earned, now = self.config.members, self.reputations.of, self.position.time
         return {name: weight(members[name], earned(name), now) for name in names}
 
+    def revision(self, name: str, tip: str) -> Proposal | None:
+        latest = self.proposals.get(name)
+        return latest if latest and latest.tip == tip else self.earlier.get(tip)
+
     def on_chain(self, commit: str) -> bool:
         """Whether the protected branch has ever stood at this commit."""
-        height = self.heights.get(commit)
-        return height is not None and self.chain.get(str(height)) == commit
+        place = self.places.get(commit)
+        return place is not None and place.base == place.landed
 
     def queue(self) -> list[str]:
         """The proposals that have passed, in the order in which they did."""

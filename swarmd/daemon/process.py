@@ -11,12 +11,12 @@ from pathlib import Path
 
 import msgspec
 
+from swarmd.ledger.hub import DAEMON_LOCK
 from swarmd.ledger.locks import is_held, try_lock
 from swarmd.schema.errors import SwarmError
 
 LOG = "daemon.log"
 READY = b"ready"
-_LOCK = "daemon.lock"
 _LOCK_WAIT_S = 0.5  # `status` holds the lock for an instant while it probes
 _STOP_WAIT_S = 30
 _MAX_LOG_BYTES = 64 * 1024 * 1024
@@ -28,7 +28,7 @@ class Daemon(msgspec.Struct, frozen=True):
 
 
 def running(folder: Path) -> Daemon | None:
-    lock = folder / _LOCK
+    lock = folder / DAEMON_LOCK
     # A daemon describes itself just after it takes the lock.
     _until(lambda: not is_held(lock) or bool(lock.read_bytes()), _LOCK_WAIT_S)
     described = is_held(lock) and lock.read_bytes()
@@ -39,7 +39,7 @@ def running(folder: Path) -> Daemon | None:
 def sole_daemon(folder: Path, listen: Callable[[], int | None]) -> Iterator[Daemon]:
     """`listen` opens the port, if any, once no other daemon can be holding it."""
     give_up = time.monotonic() + _LOCK_WAIT_S
-    while (lock := try_lock(folder / _LOCK)) is None:
+    while (lock := try_lock(folder / DAEMON_LOCK)) is None:
         if time.monotonic() > give_up:
             raise SwarmError("a daemon already serves this hub; see `swarmd status`")
         time.sleep(0.01)

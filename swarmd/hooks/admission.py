@@ -1,6 +1,6 @@
 """Judging a push: refuse it with a reason, or say where it leaves things."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from hashlib import sha256
 
 import pygit2
@@ -18,6 +18,10 @@ from swarmd.ledger.view import View
 from swarmd.schema import events, limits
 from swarmd.schema.errors import Moot, Refused
 
+NO_DAEMON = "no daemon is running, so nothing lands until `swarmd start` is run in the hub"
+
+Exists = Callable[[str], bool]
+
 
 def admit(hub: Hub, view: View, updates: Sequence[Update]) -> list[str]:
     """The lines to tell an accepted push. Raises `Refused` if any part of it is bad."""
@@ -27,9 +31,14 @@ def admit(hub: Hub, view: View, updates: Sequence[Update]) -> list[str]:
     earlier = len(draft.step.events)
     push = Waiting.among((ref, new) for ref, _, new in updates if new)
     refusals = take_in(draft, push) | _refused_once_replaced(view, push)
+    created = {update.ref for update in updates if update.new}
+
+    def exists(ref: str) -> bool:
+        return ref in created or hub.ref(ref) is not None
+
     for update in updates:
         try:
-            _check_ref(hub, view.objects, draft.state, update)
+            _check_ref(exists, view.objects, draft.state, update)
         except Refused as refusal:
             refusals[update.ref] = refusal
 
@@ -44,10 +53,12 @@ def admit(hub: Hub, view: View, updates: Sequence[Update]) -> list[str]:
         raise Refused("\n".join(faults))
     pushed = draft.step.events[earlier:]
     draft.step.count()
-    return notes + _standings(draft, pushed)
+    if pushed and not hub.has_daemon():
+        notes.append(NO_DAEMON)
+    return notes + _preview_merges(draft, pushed) + _standings(draft, pushed)
 
 
-def standing(proposal: Proposal) -> str:
+def _standing(proposal: Proposal) -> str:
     tally = proposal.tally
     line = f"{proposal.name}: {tally}"
     if proposal.state != "open":
@@ -74,34 +85,42 @@ def _label(ref: str) -> str:
     return ref.removeprefix(refs.HEADS)
 
 
+def _preview_merges(draft: Draft, pushed: list[events.Event]) -> list[str]:
+    """Spare voters what cannot land. The rules themselves find out only at the landing."""
+    warnings = []
+    for name in (event.proposal for event in pushed if isinstance(event, events.Proposed)):
+        try:
+            trial_merge(draft.objects, draft.state, draft.state.proposals[name])
+        except Conflict as conflict:
+            warnings.append(f"{name}: {conflict}; rebase it before others vote")
+        except BrokenConfig as error:
+            raise Refused(f"proposals/{name}: {error}") from None
+    return warnings
+
+
 def _standings(draft: Draft, pushed: list[events.Event]) -> list[str]:
     lines, touched = [], {}
     for event in pushed:
         if isinstance(event, events.Proposed):
-            proposal = draft.state.proposals[event.proposal]
-            lines.append(f"{proposal.name}: revision {proposal.revision}")
-            try:
-                trial_merge(draft.objects, draft.state, proposal)
-            except Conflict as conflict:
-                lines.append(f"{proposal.name}: {conflict}; rebase it before others vote")
-            except BrokenConfig as error:
-                raise Refused(f"proposals/{proposal.name}: {error}") from None
+            lines.append(f"{event.proposal}: revision {event.base}..{event.commit}")
         if isinstance(event, events.Equivocated):
             lines.append(
                 f"{event.proposal}: this contradicts your earlier vote without having it as its"
                 " parent, so both count as a reject"
             )
         if isinstance(event, events.Proposed | events.Voted | events.Equivocated | events.Withdrew):
-            touched[event.proposal] = standing(draft.state.proposals[event.proposal])
+            touched[event.proposal] = _standing(draft.state.proposals[event.proposal])
         elif isinstance(event, events.Said):
             lines.append(event.headline())
     return [*lines, *touched.values()]
 
 
-def _check_ref(hub: Hub, objects: Objects, state: State, update: Update) -> None:
+def _check_ref(exists: Exists, objects: Objects, state: State, update: Update) -> None:
     """All but the content of proposals and statements, which is for the rules to judge."""
     ref, old, new = update
     protected = state.position.branch
+    if len(ref.encode()) > limits.MAX_REF_NAME_BYTES:
+        raise Refused(f"its name is over {limits.MAX_REF_NAME_BYTES} bytes; shorten it")
     if ref in (refs.LEDGER, refs.HEADS + protected):
         raise Refused("only the node moves this branch; push to proposals/NAME and get votes")
     if ref.startswith(refs.PROPOSALS):
@@ -114,25 +133,25 @@ def _check_ref(hub: Hub, objects: Objects, state: State, update: Update) -> None
         if ref.startswith(refs.ADAPTERS):
             _check_adapter(objects, ref.removeprefix(refs.ADAPTERS), new)
         elif ref.startswith(refs.TAGS):
-            _check_tag(hub, objects, state, ref.removeprefix(refs.TAGS), new)
+            _check_tag(exists, objects, state, ref.removeprefix(refs.TAGS), new)
     elif not ref.startswith(refs.HEADS):
         raise Refused("a hub takes only branches, tags, statements and adapters")
     elif old is None:
         name = ref.removeprefix(refs.HEADS)
         if reason := why_not_branch(name, protected):
             raise Refused(reason)
-        if hub.ref(refs.TAGS + name):
+        if exists(refs.TAGS + name):
             raise Refused("a tag of this name would shadow it; choose another name")
 
 
-def _check_tag(hub: Hub, objects: Objects, state: State, name: str, id_: str) -> None:
+def _check_tag(exists: Exists, objects: Objects, state: State, name: str, id_: str) -> None:
     protected = state.position.branch
-    if reason := why_not_tag(name, protected, lambda branch: bool(hub.ref(refs.HEADS + branch))):
+    if reason := why_not_tag(name, protected, lambda branch: exists(refs.HEADS + branch)):
         raise Refused(reason)
     target = objects.repository[id_]
     while isinstance(target, pygit2.Tag):
         target = objects.repository[target.target]
-    if str(target.id) not in state.heights:
+    if str(target.id) not in state.places:
         raise Refused(f"a tag must point into the history of {protected}; land the commit first")
 
 

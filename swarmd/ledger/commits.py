@@ -13,6 +13,9 @@ from swarmd.schema.values import format_key
 _START = re.compile(rb"tree ([0-9a-f]{40})\n((?:parent [0-9a-f]{40}\n)*)")
 _AUTHOR = re.compile(rb"\nauthor ([^<\n]*)<([^>\n]*)> *([0-9]{1,12})? ?")
 _COMMITTER_TIME = re.compile(rb"\ncommitter [^\n]*> ([0-9]{1,12}) ")
+_CANONICAL_SIGNATURE = re.compile(
+    rb"SIGNATURE-----(\n [^\n]{70})+\n [^\n]{1,70}\n -----END[^\n]*\Z"
+)
 _SIGNATURE_HEADER = b"\ngpgsig "
 
 
@@ -59,6 +62,10 @@ class Commit(NamedTuple):
             raise Refused("it must have exactly one signature, as its last header; sign it again")
         armored = folded.replace(b"\n ", b"\n").decode(errors="replace")
         return headers + b"\n\n" + self.body, Signature.parse(armored)
+
+    def is_canonical(self) -> bool:
+        """Whether a well-formed signature is wrapped as OpenSSH wraps it."""
+        return _CANONICAL_SIGNATURE.search(self.headers) is not None
 
     def signer(self) -> Signer:
         return self.verify()[1]

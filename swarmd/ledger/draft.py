@@ -5,11 +5,12 @@ from collections.abc import Callable
 from swarmd.consensus.facts import Landing
 from swarmd.consensus.machine import Step
 from swarmd.consensus.state import Proposal, State
-from swarmd.ledger import history
-from swarmd.ledger.commits import commit_payload
+from swarmd.ledger import history, trees
+from swarmd.ledger.commits import commit_payload, identity
+from swarmd.ledger.config_tree import read_config
 from swarmd.ledger.merge import Conflict, merge_trees
 from swarmd.ledger.objects import EMPTY_TREE, MissingObject, Objects
-from swarmd.ledger.signatures import SigningKey
+from swarmd.ledger.signatures import SigningKey, raw_key
 from swarmd.schema import events, limits
 from swarmd.schema.config import Config
 from swarmd.schema.errors import Refused, SwarmError
@@ -77,7 +78,8 @@ class Draft:
             commits = history.read_new_commits(self.objects, self.state, proposal.tip)
             node, key = _node(self.state)
             parents, message = (position.head, proposal.tip), _merge_message(proposal)
-            merge = seal(commit_payload(tree, parents, node, position.time, message), key)
+            payload = commit_payload(tree, parents, node, position.time, message)
+            merge = Signer(seal(payload, key), key, identity(raw_key(key), payload))
             self.step.land(name, Landing(merge, commits, config))
         self.objects.discard()
 
@@ -115,10 +117,16 @@ def trial_merge(objects: Objects, state: State, proposal: Proposal) -> tuple[str
     commits = (proposal.base, state.position.head, proposal.tip)
     base, ours, theirs = (objects.commit(id_).tree for id_ in commits)
     tree = merge_trees(objects, base, ours, theirs)
+    # BASE..TIP cannot show that the tip undoes a change that has landed since BASE.
+    for landed in history.landed_since_base(objects, state, proposal.base, proposal.tip):
+        meant = merge_trees(objects, objects.commit(landed).tree, ours, theirs)
+        if meant != tree:
+            differences = trees.changes(objects, trees.folder(tree), trees.folder(meant))
+            raise Conflict([path for path, _, _ in differences])
     if not proposal.changes_config:
         return tree, None
     try:
-        return tree, history.read_config(objects, tree)
+        return tree, read_config(objects, tree)
     except MissingObject:
         raise
     except Refused as error:

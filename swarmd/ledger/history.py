@@ -1,19 +1,19 @@
 """Reading commits and trees into the facts that the rules take."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 import pygit2
 
 from swarmd.consensus.facts import History, NewCommit, Revision
 from swarmd.consensus.reputation import NOTHING, Earned
-from swarmd.consensus.state import Author, State
+from swarmd.consensus.state import Author, Place, State
 from swarmd.ledger import trees
 from swarmd.ledger.commits import Commit
-from swarmd.ledger.objects import BLOB, EMPTY_TREE, TREE, Objects
-from swarmd.ledger.trees import Entry
+from swarmd.ledger.config_tree import changes_config, read_config
+from swarmd.ledger.meter import added_bytes
+from swarmd.ledger.objects import EMPTY_TREE, Objects
 from swarmd.schema import limits
-from swarmd.schema.config import FOLDER, Config
 from swarmd.schema.errors import Refused
 from swarmd.schema.statements import Signer, paragraphs
 from swarmd.schema.values import printable
@@ -28,7 +28,6 @@ def read_history(objects: Objects, head: str) -> History:
         chain.append(parents[0])
     chain.reverse()
 
-    heights = {id_: height for height, id_ in enumerate(chain)}
     # Git matches a mailmap in any letter case; libgit2 does not.
     text = trees.read_file(objects, commits[head].tree, ".mailmap") or b""
     mailmap = pygit2.Mailmap.from_buffer(
@@ -37,7 +36,6 @@ def read_history(objects: Objects, head: str) -> History:
     earned: dict[str, Earned] = {}
     people: dict[str, str] = {}
     for commit in commits.values():
-        heights.setdefault(commit.id, max((heights[id_] for id_ in commit.parents), default=-1))
         name, email, time = commit.author()
         name, email = (part.lower().replace("\0", "") for part in (name, email))
         person = mailmap.resolve(name, email)[1]
@@ -46,30 +44,27 @@ def read_history(objects: Objects, head: str) -> History:
         if _is_work(commit, commits.__getitem__):
             earned[person] = earned.get(person, NOTHING) + Earned(commits=1, since=time)
     authors = {email: Author(who, earned[who]) for email, who in people.items() if who in earned}
-    return History(chain, heights, authors, read_config(objects, commits[head].tree))
+    return History(
+        chain, _places(chain, commits.values()), authors, read_config(objects, commits[head].tree)
+    )
 
 
 def read_revision(objects: Objects, state: State, tip: str) -> Revision:
     caps = state.config.policy.limits
     signer = bounded_commit(objects, tip, limits.MAX_COMMIT_BYTES).signer()
-    if tip in state.heights:
+    if tip in state.places:
         raise Refused(f"its tip is already on {state.position.branch}; commit a change first")
     new = list(_unlanded(objects, state, tip, caps.max_commits))
-    if new[-1][1] < 0:
-        raise Refused(f"it does not descend from {state.position.branch}; rebase it")
-    base = state.chain[str(new[-1][1])]
-    meter = _Meter(objects, caps.max_bytes)
-    for commit, _ in new:
-        meter.add_commit(commit)
-    commit = new[-1][0]
+    base, commits = _base(state, new), [commit for commit, _ in new]
+    commit, base_tree = commits[-1], objects.commit(base).tree
     return Revision(
         base=base,
         tip=signer,
         title=title_of(commit),
         declared_name=declared_name(commit),
-        commits=frozenset(commit.id for commit, _ in new),
-        size_bytes=meter.size_bytes,
-        changes_config=changes_config(objects, objects.commit(base).tree, commit.tree),
+        commits=frozenset(commit.id for commit in commits),
+        size_bytes=added_bytes(objects, base_tree, commits, caps.max_bytes),
+        changes_config=changes_config(objects, base_tree, commit.tree),
     )
 
 
@@ -81,28 +76,16 @@ def read_new_commits(objects: Objects, state: State, tip: str) -> list[NewCommit
     ]
 
 
-def read_config(objects: Objects, tree: str) -> Config:
-    # Only a change of configuration needs the TOML parser, so other commands start without it.
-    from swarmd.schema.config_files import parse_config
-
-    files = {}
-    for path, _, entry in trees.changes(objects, None, trees.find(objects, tree, FOLDER)):
-        is_tasks = path.endswith(".jsonl")
-        if entry is None or not (is_tasks or path.lower().endswith(".toml")):
-            continue
-        if entry[0] not in trees.FILE_MODES:
-            raise Refused(f"{FOLDER}/{path} must be a plain file")
-        limit = limits.MAX_SUITE_BYTES if is_tasks else limits.MAX_CONFIG_FILE_BYTES
-        if objects.header(entry[1].hex())[1] > limit:
-            raise Refused(f"{FOLDER}/{path} is over the limit of {limit} bytes")
-        files[f"{FOLDER}/{path}"] = objects.read(entry[1].hex(), BLOB)
-    return parse_config(files)
+def landed_since_base(objects: Objects, state: State, base: str, tip: str) -> list[str]:
+    """The commits that `tip` builds on which reached the protected branch after `base`."""
+    new = (commit for commit, _ in _unlanded(objects, state, tip))
+    places = {id_: state.places.get(id_) for commit in new for id_ in commit.parents}
+    since = state.places[base].landed
+    return sorted(id_ for id_, place in places.items() if place and place.landed > since)
 
 
-def changes_config(objects: Objects, old: str, new: str) -> bool:
-    """`.SWARM` counts too: many file systems would check it out as `.swarm`."""
-    names = trees.differing_names(*(trees.children(objects, trees.folder(t)) for t in (old, new)))
-    return any(trees.show_path(name).casefold() == FOLDER for name in names)
+def base_of(objects: Objects, state: State, tip: str) -> str:
+    return _base(state, list(_unlanded(objects, state, tip)))
 
 
 def bounded_commit(objects: Objects, id_: str, max_bytes: int) -> Commit:
@@ -127,6 +110,19 @@ def declared_name(commit: Commit) -> str | None:
     return ", ".join(dict.fromkeys(name.strip() for name in names)) or None
 
 
+def _places(chain: list[str], parents_first: Iterable[Commit]) -> dict[str, Place]:
+    places: dict[str, Place] = {}
+    height = 0
+    for commit in parents_first:
+        if commit.id == chain[height]:
+            places[commit.id] = Place(height, height)
+            height += 1
+        else:
+            base = max((places[id_].base for id_ in commit.parents), default=-1)
+            places[commit.id] = Place(base, height)
+    return places
+
+
 def _is_work(commit: Commit, read: Callable[[str], Commit]) -> bool:
     if len(commit.parents) > 1:
         return False
@@ -136,7 +132,7 @@ def _is_work(commit: Commit, read: Callable[[str], Commit]) -> bool:
 def _parents_first(
     read: Callable[[str], Commit], tip: str, stop: Callable[[str], bool] = lambda _: False
 ) -> Iterator[Commit]:
-    """Walk by parent links alone, since dates may lie."""
+    """Walk by parent links alone, since dates may lie. First parents come before the others."""
     seen: set[str] = set()
     stack: list[str | Commit] = [tip]
     while stack:
@@ -146,7 +142,7 @@ def _parents_first(
         elif top not in seen and not stop(top):
             seen.add(top)
             commit = read(top)
-            stack += (commit, *commit.parents)
+            stack += (commit, *reversed(commit.parents))
 
 
 def _unlanded(
@@ -167,48 +163,15 @@ def _unlanded(
         return commit
 
     heights: dict[str, int] = {}
-    for commit in _parents_first(read, tip, state.heights.__contains__):
-        known = (heights[id_] if id_ in heights else state.heights[id_] for id_ in commit.parents)
+    for commit in _parents_first(read, tip, state.places.__contains__):
+        known = (
+            heights[id_] if id_ in heights else state.places[id_].base for id_ in commit.parents
+        )
         heights[commit.id] = max(known)
         yield commit, heights[commit.id]
 
 
-class _Meter:
-    """Adds up what commits bring that their parents lack, and checks each new tree's form."""
-
-    def __init__(self, objects: Objects, max_bytes: int) -> None:
-        self.objects, self.max_bytes = objects, max_bytes
-        self.size_bytes = self.paths = 0
-        self.counted: set[bytes] = set()
-
-    def add_commit(self, commit: Commit) -> None:
-        self.size_bytes += len(commit.headers) + len(commit.body)
-        parents = [trees.folder(self.objects.commit(id_).tree) for id_ in commit.parents]
-        self._add(trees.folder(commit.tree), parents, 0)
-
-    def _add(self, entry: Entry, in_parents: list[Entry], depth: int) -> None:
-        mode, id_ = entry
-        if entry in in_parents or self.size_bytes > self.max_bytes:
-            return
-        self.paths += 1
-        if depth > limits.MAX_TREE_DEPTH or self.paths > limits.MAX_PATHS_PER_REVISION:
-            raise Refused(
-                f"it nests over {limits.MAX_TREE_DEPTH} folders deep or changes over"
-                f" {limits.MAX_PATHS_PER_REVISION} paths; split or flatten it"
-            )
-        if mode != trees.SUBMODULE_MODE and id_ not in self.counted:
-            self.counted.add(id_)
-            kind, size = self.objects.header(id_.hex())
-            if kind != (TREE if mode == trees.FOLDER_MODE else BLOB):
-                raise Refused(f"the object {id_.hex()} is not of the kind that its tree says")
-            self.size_bytes += size
-        if mode != trees.FOLDER_MODE or self.size_bytes > self.max_bytes:
-            return
-        raw = self.objects.read(id_.hex(), TREE)
-        tree = trees.parse_tree(raw)
-        if trees.encode_tree(tree) != raw:
-            raise Refused(f"the tree {id_.hex()} is malformed; make the commit with Git")
-        befores = [trees.children(self.objects, parent) for parent in in_parents]
-        for name, child in sorted(tree.items() - (befores[0].items() if befores else ())):
-            trees.require_safe_name(name)
-            self._add(child, [before[name] for before in befores if name in before], depth + 1)
+def _base(state: State, new: list[tuple[Commit, int]]) -> str:
+    if new[-1][1] < 0:
+        raise Refused(f"it does not descend from {state.position.branch}; rebase it")
+    return state.chain[str(new[-1][1])]

@@ -6,6 +6,7 @@ import pygit2
 from pygit2.enums import RepositoryOpenFlag
 
 from swarmd.ledger import refs
+from swarmd.ledger.locks import is_held
 from swarmd.ledger.objects import Objects
 from swarmd.ledger.refs import Update, Waiting
 from swarmd.ledger.signatures import SigningKey
@@ -14,6 +15,7 @@ from swarmd.schema.errors import BadLedger, SwarmError
 # Inside a hub, and inside a clone's `.git`.
 FOLDER = "swarmd"
 NODE_KEY = "node.key"
+DAEMON_LOCK = "daemon.lock"
 
 
 class RefBusy(SwarmError):
@@ -43,6 +45,9 @@ class Hub:
 
     def node_key(self) -> SigningKey:
         return SigningKey(self.folder / NODE_KEY)
+
+    def has_daemon(self) -> bool:
+        return is_held(self.folder / DAEMON_LOCK)
 
     def ref(self, name: str) -> str | None:
         found = self._repository.references.get(name)

@@ -15,7 +15,6 @@ class Conflict(Refused):
     def __init__(self, paths: list[str]) -> None:
         more = f" and {len(paths) - 10} more" if len(paths) > 10 else ""
         super().__init__(f"it conflicts in {', '.join(paths[:10])}{more}")
-        self.paths = paths
 
 
 def merge_trees(objects: Objects, base: str, ours: str, theirs: str) -> str:

@@ -29,6 +29,10 @@ class Waiting(NamedTuple):
                 waiting.statements[name.removeprefix(INBOX)] = id_
         return waiting
 
+    def tip_of(self, ref: str) -> str | None:
+        """Where a proposal's branch was. Other refs that members send are only ever created."""
+        return self.proposals.get(ref.removeprefix(PROPOSALS))
+
 
 class Update(NamedTuple):
     """One ref of a push. None stands for a ref that does not exist."""

@@ -95,6 +95,9 @@ def _expect(commit: Commit, what: str) -> Seal:
         signed, signer = commit.verify()
         if signer.key != node_key:
             raise BadLedger(f"{what} is not signed by the node")
+        # Or anyone could give it another id, and clones would pin a ledger that the hub lacks.
+        if not commit.is_canonical():
+            raise BadLedger(f"{what} has a re-encoded signature")
         if signed != payload:
             pairs = zip_longest(
                 *(p.decode(errors="replace").split("\n") for p in (signed, payload))

@@ -11,6 +11,10 @@ FOLDER_MODE, FILE_MODE, EXECUTABLE_MODE, SUBMODULE_MODE = b"40000", b"100644", b
 FILE_MODES = (FILE_MODE, EXECUTABLE_MODE)
 _MODES = {FOLDER_MODE, *FILE_MODES, b"120000", SUBMODULE_MODE}
 _ENTRY = re.compile(rb"([0-7]{5,6}) ([^\0]+)\0(.{20})", re.DOTALL)
+# The names that macOS and Windows would take for `.git` and `.gitmodules`.
+_IGNORED_BY_MACOS = re.compile(rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf")
+_FORBIDDEN = re.compile(rb"[/\0]|(\A|\\)(\.git|git~1)[. ]*(\Z|[:\\])")
+_GITMODULES = re.compile(rb"(\A|\\)(\.gitmodules|gitmod~[1-4]|gi7eba~[1-9])[. ]*(\Z|:)")
 
 Entry = tuple[bytes, bytes]  # the mode and the raw id
 Tree = dict[bytes, Entry]
@@ -95,9 +99,11 @@ def edit(objects: Objects, tree: str, files: Mapping[str, bytes | None]) -> str:
     """Stage a tree with these files written, or removed where the content is None."""
 
     def put(entry: Entry | None, names: list[bytes], content: bytes | None) -> Entry | None:
-        if not names:
-            if content is None:
-                return None
+        if not names and content is None:
+            return None
+        if entry is not None and is_folder(entry) != bool(names):
+            raise Refused(f"{path} runs into a file or folder of the same name; remove that first")
+        if not names and content is not None:
             mode = entry[0] if entry and entry[0] in FILE_MODES else FILE_MODE
             return mode, bytes.fromhex(objects.stage(BLOB, content))
         inside = children(objects, entry)
@@ -109,11 +115,14 @@ def edit(objects: Objects, tree: str, files: Mapping[str, bytes | None]) -> str:
     for path, content in files.items():
         names = path.encode().split(b"/")
         for name in names:
-            require_safe_name(name)
+            require_safe_name(name, FILE_MODE)
         root = put(root, names, content)
     return (root or stage_tree(objects, {}))[1].hex()
 
 
-def require_safe_name(name: bytes) -> None:
-    if name.lower() in (b"", b".", b"..", b".git") or b"/" in name or b"\0" in name:
+def require_safe_name(name: bytes, mode: bytes) -> None:
+    """Refuse what `git fsck` does, since one such tree would break every careful clone."""
+    plain = _IGNORED_BY_MACOS.sub(b"", name).lower()
+    is_bad_submodules = mode not in FILE_MODES and _GITMODULES.search(plain)
+    if plain in (b"", b".", b"..") or _FORBIDDEN.search(plain) or is_bad_submodules:
         raise Refused(f"a path holds the name {show_path(name)!r}, which Git cannot check out")

@@ -1,12 +1,12 @@
 """Reading `.swarm/` into a configuration, and refusing one that could not govern a swarm."""
 
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from hashlib import sha256
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
+import tomli  # not tomllib, whose idea of valid TOML changes with the Python that runs it
 
 from swarmd.schema import suite
 from swarmd.schema.config import (
@@ -56,10 +56,21 @@ def _read(files: Files, path: str, shape: type[S]) -> S:
     if path not in files:
         raise Refused(f"{path} is missing")
     try:
-        table = tomllib.loads(files[path].decode("utf-8-sig"), parse_float=Decimal)
-        return msgspec.convert(table, shape)
+        table = tomli.loads(files[path].decode("utf-8-sig"), parse_float=Decimal)
+        settings = msgspec.convert(table, shape)
+        _require_unquoted_numbers(table, settings)
+        return settings
     except (ValueError, ArithmeticError, RecursionError, msgspec.ValidationError) as error:
         raise Refused(f"{path}: {str(error).replace('`$.', '`')}") from None
+
+
+def _require_unquoted_numbers(table: dict[str, Any], settings: Settings) -> None:
+    for key, written in table.items():
+        value = getattr(settings, key)
+        if isinstance(value, Settings):
+            _require_unquoted_numbers(written, value)
+        elif isinstance(value, Decimal) and isinstance(written, str):
+            raise ValueError(f"{key} must be a plain number such as 0.5, not {written!r}")
 
 
 def _names(files: Files, kind: str) -> Iterator[str]:

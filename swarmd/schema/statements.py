@@ -104,6 +104,8 @@ _KINDS: dict[str, type[Statement]] = {
     "Training": TrainingReport,
 }
 
+_COUNTS = ("Record", "Task-Microseconds", "Job", "Start", "Tasks", "Before", "Wins", "Losses")
+
 
 class Signer(NamedTuple):
     """A checked signature. `identity` is the same for every encoding of it."""
@@ -127,18 +129,19 @@ def format_statement(statement: Statement, reason: str = "") -> str:
 
 
 def parse_statement(message: str) -> Statement:
-    fields: dict[str, str] = {}
+    fields: dict[str, str | int] = {}
     for line in paragraphs(message)[-1].split("\n"):
         key, separator, value = line.partition(": ")
         if not separator:
             raise Refused(f"the last paragraph must hold only `Field: value` lines, not {line!r}")
         if key in fields:
             raise Refused(f"the field {key!r} stands twice; give each field once")
-        fields[key] = value
+        is_count = key in _COUNTS and re.fullmatch("0|[1-9][0-9]{0,12}", value)
+        fields[key] = int(value) if is_count else value
     kinds = [kind for key, kind in _KINDS.items() if key in fields]
     if len(kinds) != 1:
         raise Refused(f"the last paragraph must hold exactly one of the fields {', '.join(_KINDS)}")
     try:
-        return msgspec.convert(fields, kinds[0], strict=False)
+        return msgspec.convert(fields, kinds[0])
     except msgspec.ValidationError as error:
         raise Refused(f"its fields are wrong: {str(error).replace('`$.', '`')}") from None

@@ -171,7 +171,7 @@ def _found(
         draft.found(branch, head)
         hub.move(Update(refs.LEDGER, None, draft.commit(seal)))
         state.absorb(draft.state)
-        commits = len(state.heights.changes) - 1
+        commits = len(state.places.changes) - 1
         return NewHub(
             str(path), state.position.genesis, branch, commits, reports.weights(state), left_out
         )

@@ -3,7 +3,9 @@
 from msgspec import Struct
 
 from swarmd.client import SwarmConsensus
+from swarmd.client.clone import Clone
 from swarmd.client.keys import load_key
+from swarmd.ledger.git import git
 from swarmd.schema.config import Config
 from swarmd.schema.errors import Misuse, Refused
 from swarmd.schema.values import require_name
@@ -49,6 +51,18 @@ def join(client: SwarmConsensus, name: str, key_path: str) -> Joined:
         "commit.gpgsign": "true",
         "gpg.ssh.allowedSignersFile": str(signers),
     }
+    scope = _own_scope(clone)
     for setting, value in settings.items():
-        clone.git("config", "--local", setting, value)
+        clone.git("config", scope, setting, value)
     return Joined(name, str(key.path), key.public, owner is not None, genesis)
+
+
+def _own_scope(clone: Clone) -> str:
+    """Each worktree of a clone may be another member's."""
+    if clone.worktree_git_dir == clone.git_dir:
+        return "--local"
+    if clone.settings.get("core.bare") == "true":  # git-worktree(1) says to move it
+        git(clone.git_dir, "config", "--file=config.worktree", "core.bare", "true")
+        clone.git("config", "--local", "--unset", "core.bare")
+    clone.git("config", "--local", "extensions.worktreeConfig", "true")
+    return "--worktree"
