@@ -158,3 +158,14 @@ def test_a_hub_works_at_a_long_path_with_spaces_and_a_global_hooks_path(tmp_path
         assert "event=push_refused" in (hub / "swarmd/daemon.log").read_text()
     finally:
         cli(hub, "stop")
+
+
+def test_a_lock_that_a_crash_left_on_a_spent_branch_is_broken_once_it_is_old(swarm):
+    swarm.vote(swarm.propose(), "bcd")
+    lock = swarm.hub / "refs/heads/proposals/change.lock"
+    lock.touch()
+    swarm.advance()
+    assert lock.exists()
+    os.utime(lock, (0, 0))
+    swarm.advance()
+    assert swarm.land(files={"again": "x"}).name == "change"

@@ -43,7 +43,7 @@ class Node:
         install_hook(hub.path)
         # Only a node moves these two refs, so a lock on either was left by one that died.
         for ref in (refs.LEDGER, git(hub.path, "symbolic-ref", "HEAD")):
-            (hub.path / f"{ref}.lock").unlink(missing_ok=True)
+            hub.break_lock(ref)
         sequencer = Sequencer(hub)
         sequencer.advance()
         with (

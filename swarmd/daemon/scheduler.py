@@ -21,7 +21,7 @@ from swarmd.schema.errors import SwarmError
 
 log = structlog.get_logger()
 
-_RETRY_S = (5, 300)  # the first and the longest pause after a failure
+_RETRY_S = (5, 60)  # the first and the longest pause after a failure
 _IDLE_S = 5
 _LOG_PROGRESS_S = 5
 

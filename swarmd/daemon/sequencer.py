@@ -1,7 +1,6 @@
 """The only writer of the ledger: it turns what waits in a hub into the next entry."""
 
 import time
-from contextlib import suppress
 
 import structlog
 from msgspec import structs
@@ -18,6 +17,8 @@ from swarmd.schema.events import Event
 from swarmd.schema.limits import EARLY_STATEMENT_GRACE_S
 
 log = structlog.get_logger()
+
+_STALE_LOCK_S = 60  # a live push holds a ref's lock for milliseconds
 
 
 class Retired(SwarmError):
@@ -63,8 +64,10 @@ class Sequencer:
         for event in draft.step.events:
             log.info(type(event).__name__.lower(), **structs.asdict(event))
         for update in stale:
-            with suppress(RefBusy):  # pushed to meanwhile, which the next round will see
+            try:
                 hub.move(update)
+            except RefBusy:  # pushed to meanwhile, which the next round will see, or left locked
+                hub.break_lock(update.ref, _STALE_LOCK_S)
         return draft.step.events
 
     def _is_node(self, state: State) -> bool:

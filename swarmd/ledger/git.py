@@ -35,7 +35,7 @@ def git(
             check=False,
         )
     except FileNotFoundError:
-        raise SwarmError("git is not on PATH; install Git 2.34 or newer") from None
+        raise SwarmError("git is not on PATH; install Git 2.36 or newer") from None
     if done.returncode:
         raise GitFailed(arguments[0], done.stderr.decode(errors="replace").strip())
     return os.fsdecode(done.stderr if want_stderr else done.stdout).removesuffix("\n")

@@ -1,5 +1,7 @@
 """A hub on this machine: its files, and refs that move only from their expected value."""
 
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import pygit2
@@ -68,6 +70,12 @@ class Hub:
     def _under(self, *prefixes: str) -> list[tuple[str, str]]:
         found = self._repository.references.iterator()
         return [(ref.name, str(ref.target)) for ref in found if ref.name.startswith(prefixes)]
+
+    def break_lock(self, ref: str, older_than_s: float | None = None) -> None:
+        lock = self.path / f"{ref}.lock"
+        with suppress(FileNotFoundError):
+            if older_than_s is None or time.time() - lock.stat().st_mtime > older_than_s:
+                lock.unlink()
 
     def move(self, update: Update) -> None:
         name, old, new = update
