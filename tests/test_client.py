@@ -110,8 +110,10 @@ def ssh_url(swarm, tmp_path, monkeypatch):
     """A real sshd, which ssh starts for each connection, so that no port is opened."""
     if getpass.getuser() == "root":
         Path("/run/sshd").mkdir(exist_ok=True)
+    git_only = r'restrict,command="git-shell -c \"$SSH_ORIGINAL_COMMAND\""'  # as the docs advise
+    (tmp_path / "authorized_keys").write_text(f"{git_only} {swarm.public_key('f')}")
     (tmp_path / "sshd_config").write_text(
-        f"HostKey {swarm.keys}/g\nAuthorizedKeysFile {swarm.keys}/f.pub\n"
+        f"HostKey {swarm.keys}/g\nAuthorizedKeysFile {tmp_path}/authorized_keys\n"
         "StrictModes no\nUsePAM yes\n"
     )
     (tmp_path / "known_hosts").write_text(f"hub {swarm.public_key('g')}")
