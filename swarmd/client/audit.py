@@ -54,8 +54,12 @@ def _check(connection: Connection, saved: State, genesis: str | None, full: bool
     newest, pinned = copies[-1], connection.index.pinned
     # The client reads a hub on this machine without fetching, so a clone may never have held the
     # entry that it pinned. With that hub gone, what the clone does hold can still be checked.
-    behind = pinned is not None and newest.place != "the hub" and pinned not in newest.objects
-    behind = behind and saved.founded and newest.ledger in saved.entry_numbers
+    behind = (
+        not isinstance(connection.transport, Direct)
+        and pinned is not None
+        and pinned not in newest.objects
+        and newest.ledger in saved.entry_numbers
+    )
     # A hub's index is written by its node, which is the party being checked.
     state = State() if full or behind or connection.clone is None else saved.fork()
     catch_up(newest.objects, state, newest.ledger, None if behind else pinned)

@@ -8,8 +8,7 @@ from swarmd.schema.values import EXACT
 def p_value(wins: int, losses: int) -> Decimal:
     """The exact one-sided sign test (McNemar's) over the tasks whose result changed."""
     changed = wins + losses
-    with localcontext(EXACT) as context:
-        context.Emin = -(10**8)
+    with localcontext(EXACT):
         tail = term = Decimal(2) ** -changed
         for lost in range(losses):
             term = term * (changed - lost) / (lost + 1)
