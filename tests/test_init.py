@@ -89,6 +89,12 @@ def test_an_empty_source_and_a_sha256_default(tmp_path, keys):
         assert cli_json(tmp_path / hub, "verify")["ok"]
 
 
+def test_a_key_file_may_be_named_like_a_key(tmp_path, keys):
+    (tmp_path / "ssh-key.pub").write_text((keys / "a.pub").read_text())
+    members = ("--member=a=ssh-key.pub", f"--member=b={(keys / 'b.pub').read_text()}")
+    assert list(cli_json(tmp_path, "init", "hub", *members)["weights"]) == ["a", "b"]
+
+
 def test_sources_that_cannot_be_imported_leave_nothing(tmp_path, keys, source):
     git(tmp_path, "init", "-q", "--object-format=sha256", "sha256")
     commit(tmp_path / "sha256", {"file": "x"})

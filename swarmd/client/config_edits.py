@@ -1,5 +1,6 @@
 """Changes to `.swarm/`, as edits that keep the comments and order of what members wrote."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -21,7 +22,7 @@ Read = Callable[[str], bytes | None]
 def read_public_key(source: str) -> str:
     """From a `.pub` file, the private key beside one, or the key's own text."""
     try:
-        if source.startswith("ssh-"):
+        if re.match(r"ssh-\S+\s+AAAA", source):
             return parse_key(source)
         path = Path(source).expanduser()
         public = Path(f"{path}.pub")
