@@ -95,8 +95,7 @@ def _up_to_date(
     clone: Clone, objects: Objects, state: State, head: Commit
 ) -> tuple[str, list[str]]:
     """The tip's tree and parents. Work that goes on from landed commits merges the head in."""
-    base, position = history.base_of(objects, state, head.id), state.position
-    landed = history.landed_since_base(objects, state, base, head.id)
+    landed, position = history.landed_since_base(objects, state, head.id), state.position
     if len(landed) == 1:
         clone.git("fetch", "-q", "--no-tags", clone.remote, refs.HEADS + position.branch)
         with suppress(Conflict):  # which the hub then reports

@@ -8,12 +8,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from swarmd.ledger.hub import DAEMON_LOCK
 from swarmd.ledger.locks import is_held, try_lock
 from swarmd.schema.errors import SwarmError
+
+T = TypeVar("T")
 
 LOG = "daemon.log"
 READY = b"ready"
@@ -38,11 +41,9 @@ def running(folder: Path) -> Daemon | None:
 @contextmanager
 def sole_daemon(folder: Path, listen: Callable[[], int | None]) -> Iterator[Daemon]:
     """`listen` opens the port, if any, once no other daemon can be holding it."""
-    give_up = time.monotonic() + _LOCK_WAIT_S
-    while (lock := try_lock(folder / DAEMON_LOCK)) is None:
-        if time.monotonic() > give_up:
-            raise SwarmError("a daemon already serves this hub; see `swarmd status`")
-        time.sleep(0.01)
+    lock = _until(lambda: try_lock(folder / DAEMON_LOCK), _LOCK_WAIT_S)
+    if lock is None:
+        raise SwarmError("a daemon already serves this hub; see `swarmd status`")
     with lock:
         lock.truncate(0)
         daemon = Daemon(os.getpid(), listen())
@@ -88,10 +89,9 @@ def stop(folder: Path) -> Daemon | None:
     return daemon
 
 
-def _until(condition: Callable[[], bool], timeout_s: float) -> bool:
+def _until(attempt: Callable[[], T], timeout_s: float) -> T:
+    """The first result that is true, or the last once the time is up."""
     give_up = time.monotonic() + timeout_s
-    while not condition():
-        if time.monotonic() > give_up:
-            return False
+    while not (result := attempt()) and time.monotonic() <= give_up:
         time.sleep(0.005)
-    return True
+    return result

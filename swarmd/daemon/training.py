@@ -7,6 +7,8 @@ import shutil
 from hashlib import sha256
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from swarmd.client import SwarmConsensus
 from swarmd.client.agents import JobReport, adapter_proposal, job_report
 from swarmd.client.config_edits import set_agent
@@ -20,7 +22,7 @@ from swarmd.models.worker import Worker
 from swarmd.registry.agents import Job
 from swarmd.registry.significance import is_gain
 from swarmd.schema.errors import ModelError, Refused
-from swarmd.schema.statements import NONE, Outcome, TrainingReport
+from swarmd.schema.statements import TrainingReport
 
 # Whoever calls `train` holds this lock, so a started job with no holder has crashed.
 LOCK = "training.lock"
@@ -35,7 +37,8 @@ def train(client: SwarmConsensus, worker: Worker, agent_id: str, report: Report)
             raise Refused(reason)
         extras.require("training")
         subject, parts = gather(connection, view, agent_id)
-        number = registry.next_job(agent_id)
+        number, start = registry.next_start(agent_id)
+        started = TrainingReport(view.state.position.genesis, agent_id, number, start, "started")
         job = TrainingJob(
             subject=subject,
             train=parts.train,
@@ -50,12 +53,12 @@ def train(client: SwarmConsensus, worker: Worker, agent_id: str, report: Report)
         )
     # A job's start is only recorded once its model is known to run.
     worker.evaluate(EvaluationJob(subject, parts.evaluation[:1]), lambda _: None)
-    _announce(client, agent_id, number, "started")
+    _announce(client, started)
     output.parent.mkdir(exist_ok=True)
     try:
-        _conclude(client, agent_id, number, worker.train(job, report), output)
+        _conclude(client, started, worker.train(job, report), output)
     except ModelError:
-        _announce(client, agent_id, number, "failed")
+        _announce(client, replace(started, training="failed"))
         raise
     finally:
         shutil.rmtree(output.parent, ignore_errors=True)
@@ -89,35 +92,22 @@ def propose_adapter(client: SwarmConsensus, agent_id: str) -> None:
 
 
 def _conclude(
-    client: SwarmConsensus, agent_id: str, number: int, result: Training, output: Path
+    client: SwarmConsensus, started: TrainingReport, result: Training, output: Path
 ) -> None:
     pairs = list(zip(result.before, result.after, strict=True))
     wins, losses = pairs.count((False, True)), pairs.count((True, False))
-    adapter = NONE
+    counts = {"tasks": len(pairs), "before": sum(result.before), "wins": wins, "losses": losses}
+    ended = replace(started, training="no-gain", **counts)
     with client.connection.view() as view:
         if is_gain(wins, losses, view.state.config.policy.training.significance):
             content = output.read_bytes()
-            adapter = sha256(content).hexdigest()
+            ended = replace(ended, training="gain", adapter=sha256(content).hexdigest())
             blob = view.objects.stage(BLOB, content)
-            client.connection.transport.send(view, refs.ADAPTERS + adapter, blob)
-    counts = (len(pairs), sum(result.before), wins, losses)
-    _announce(client, agent_id, number, "no-gain" if adapter == NONE else "gain", adapter, counts)
+            client.connection.transport.send(view, refs.ADAPTERS + ended.adapter, blob)
+    _announce(client, ended)
 
 
-def _announce(
-    client: SwarmConsensus,
-    agent_id: str,
-    number: int,
-    outcome: Outcome,
-    adapter: str = NONE,
-    counts: tuple[int, int, int, int] = (0, 0, 0, 0),
-) -> None:
+def _announce(client: SwarmConsensus, said: TrainingReport) -> None:
     connection = client.connection
     with connection.view() as view:
-        state = view.state
-        jobs = state.registry.agent(agent_id).jobs
-        start = (jobs[number - 1].starts if number <= len(jobs) else 0) + (outcome == "started")
-        said = TrainingReport(
-            state.position.genesis, agent_id, number, start, outcome, adapter, *counts
-        )
-        connection.say(view, said, *connection.keyring.signer(state.config, None, None))
+        connection.say(view, said, *connection.keyring.signer(view.state.config, None, None))

@@ -118,7 +118,7 @@ def trial_merge(objects: Objects, state: State, proposal: Proposal) -> tuple[str
     base, ours, theirs = (objects.commit(id_).tree for id_ in commits)
     tree = merge_trees(objects, base, ours, theirs)
     # BASE..TIP cannot show that the tip undoes a change that has landed since BASE.
-    for landed in history.landed_since_base(objects, state, proposal.base, proposal.tip):
+    for landed in history.landed_since_base(objects, state, proposal.tip):
         meant = merge_trees(objects, objects.commit(landed).tree, ours, theirs)
         if meant != tree:
             differences = trees.changes(objects, trees.folder(tree), trees.folder(meant))

@@ -76,16 +76,12 @@ def read_new_commits(objects: Objects, state: State, tip: str) -> list[NewCommit
     ]
 
 
-def landed_since_base(objects: Objects, state: State, base: str, tip: str) -> list[str]:
-    """The commits that `tip` builds on which reached the protected branch after `base`."""
-    new = (commit for commit, _ in _unlanded(objects, state, tip))
-    places = {id_: state.places.get(id_) for commit in new for id_ in commit.parents}
-    since = state.places[base].landed
+def landed_since_base(objects: Objects, state: State, tip: str) -> list[str]:
+    """The commits that `tip` builds on which reached the protected branch after its base."""
+    new = list(_unlanded(objects, state, tip))
+    places = {id_: state.places.get(id_) for commit, _ in new for id_ in commit.parents}
+    since = state.places[_base(state, new)].landed
     return sorted(id_ for id_, place in places.items() if place and place.landed > since)
-
-
-def base_of(objects: Objects, state: State, tip: str) -> str:
-    return _base(state, list(_unlanded(objects, state, tip)))
 
 
 def bounded_commit(objects: Objects, id_: str, max_bytes: int) -> Commit:

@@ -4,7 +4,6 @@ A record is written only after its file is in place, and each appears by a renam
 no lock and an interrupted pull leaves nothing that can be found.
 """
 
-import fcntl
 import hashlib
 import os
 import shutil
@@ -14,6 +13,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
+
+from swarmd.ledger.locks import locked
 
 
 class StoredModel(msgspec.Struct, frozen=True):
@@ -82,8 +83,7 @@ def staging() -> Iterator[Path]:
     """A scratch folder on the store's file system. Pulls take turns."""
     area = folder() / "staging"
     area.mkdir(parents=True, exist_ok=True)
-    with (folder() / "staging.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(folder() / "staging.lock"):
         for abandoned in area.iterdir():
             shutil.rmtree(abandoned, ignore_errors=True)
         with tempfile.TemporaryDirectory(dir=area) as scratch:

@@ -177,10 +177,10 @@ class Registry:
             )
         return None
 
-    def next_job(self, agent_id: str) -> int:
-        """A retry keeps its number."""
+    def next_start(self, agent_id: str) -> tuple[int, int]:
+        """The job's number, which a retry keeps, and which of its starts this would be."""
         job = self.job_for_setup(agent_id)
-        return job.number if job else len(self.agent(agent_id).jobs) + 1
+        return (job.number, job.starts + 1) if job else (len(self.agent(agent_id).jobs) + 1, 1)
 
     def train(self, signer: str, said: TrainingReport, commit: str) -> Trained:
         if not self.config.is_node(signer):
@@ -194,8 +194,7 @@ class Registry:
     def _start(self, said: TrainingReport, commit: str) -> Job:
         if reason := self.why_not_train(said.agent):
             raise Refused(reason)
-        earlier = self.job_for_setup(said.agent)
-        due = (self.next_job(said.agent), earlier.starts + 1 if earlier else 1)
+        due = self.next_start(said.agent)
         if (said.job, said.start) != due:
             raise Refused(f"{said.agent} is due for job {due[0]}, start {due[1]}")
         setup, held_out = self.setup(said.agent).digest, self._held_out(said.agent)

@@ -60,8 +60,8 @@ class _Stage:
         click.secho(f"{prompt} {line}", fg="cyan")
         self._shell(line, where, status, quiet=False)
 
-    def quietly(self, line: str, where: str = ".") -> str:
-        return self._shell(line, where, 0, quiet=True)
+    def quietly(self, line: str, where: str = ".") -> None:
+        self._shell(line, where, 0, quiet=True)
 
     def approve(self, name: str, voters: str = "bce") -> None:
         click.echo(f"({', '.join(voters)} each run: swarmd vote {name} approve)")
@@ -69,7 +69,7 @@ class _Stage:
             self.quietly(f"swarmd vote {name} approve", voter)
         self.run(f"swarmd wait {name} --timeout 60", "a")
 
-    def _shell(self, line: str, where: str, status: int, quiet: bool) -> str:
+    def _shell(self, line: str, where: str, status: int, quiet: bool) -> None:
         swarmd = f'swarmd() {{ {shlex.quote(sys.executable)} -P -m swarmd "$@"; }}'
         done = subprocess.run(
             ["sh", "-ec", f"{swarmd}\n{line}"],
@@ -84,7 +84,6 @@ class _Stage:
         if done.returncode != status:
             cause = f": {done.stderr.strip()}" if quiet else ""
             raise SwarmError(f"the demo stopped at `{line.strip().splitlines()[0]}`{cause}")
-        return done.stdout
 
 
 def run_demo(folder: Path | None, with_models: bool, showing_progress: ShowingProgress) -> None:

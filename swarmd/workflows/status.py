@@ -28,8 +28,10 @@ class Status(Struct, frozen=True):
 def status(hub: Hub) -> Status:
     daemon = process.running(hub.folder)
     with SwarmConsensus(hub.path) as client, client.connection.view() as view:
-        position, queued = view.recorded.position, len(view.state.queue())
         draft, _ = view.draft(view.waiting)
+        position, unrecorded = view.recorded.position, len(draft.step.events)
+        draft.step.count()
+        queued = len(draft.state.queue())
         return Status(
             running=daemon is not None,
             pid=daemon.pid if daemon else None,
@@ -41,8 +43,8 @@ def status(hub: Hub) -> Status:
             head=position.head,
             entries=position.entries,
             decisions=position.decisions,
-            open=len(view.state.undecided.items()) - queued,
+            open=len(draft.state.undecided.items()) - queued,
             queued=queued,
-            unrecorded=len(draft.step.events),
+            unrecorded=unrecorded,
             activity=read_activity(hub.folder) if daemon else Activity(),
         )
