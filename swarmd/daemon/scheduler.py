@@ -14,7 +14,6 @@ from swarmd.daemon import training
 from swarmd.daemon.activity import Publisher
 from swarmd.daemon.evaluation import evaluate
 from swarmd.ledger.locks import try_lock
-from swarmd.models import extras
 from swarmd.models.jobs import Progress
 from swarmd.models.worker import Worker
 from swarmd.schema.errors import SwarmError
@@ -99,7 +98,6 @@ class Scheduler:
     def _run(self, item: _Due) -> None:
         client, agent_id = self._client, item.agent_id
         if item.job == "evaluating":
-            extras.require("inference")
             log.info(
                 "evaluated",
                 **structs.asdict(evaluate(client, self._worker, agent_id, self._report)),

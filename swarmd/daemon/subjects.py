@@ -8,7 +8,7 @@ from swarmd.client.connection import Connection
 from swarmd.ledger import trees
 from swarmd.ledger.objects import BLOB
 from swarmd.ledger.view import View
-from swarmd.models import store
+from swarmd.models import extras, store
 from swarmd.models.jobs import Subject
 from swarmd.schema import suite
 from swarmd.schema.config import tasks_path
@@ -23,6 +23,7 @@ def gather(connection: Connection, view: View, agent_id: str) -> tuple[Subject, 
         raise Refused(f"{agent_id} has records but no model or suite; see `swarmd agent add`")
     if file.suite not in state.config.suites:
         raise Refused(f"the suite {file.suite} of {agent_id} is not merged; see `swarmd suite add`")
+    extras.require("inference")
     model = store.find(file.model_sha256)
     if model is None:
         raise ModelError(
