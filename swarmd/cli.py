@@ -1,6 +1,5 @@
 """The `swarmd` command. Each subcommand is imported only when it runs, to start quickly."""
 
-import atexit
 import gc
 import os
 import sys
@@ -30,7 +29,12 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _HOMES:
             return None
+        # Imports make no garbage, and searching for it would cost a short command a tenth of its
+        # time. Afterwards the collector must run: each push leaves the daemon a cycle in pygit2.
+        gc.disable()
         defined = vars(import_module(f"swarmd.commands.{_HOMES[cmd_name]}")).values()
+        gc.freeze()
+        gc.enable()
         return next(c for c in defined if isinstance(c, click.Command) and c.name == cmd_name)
 
 
@@ -53,9 +57,6 @@ def swarmd(folder: Path | None) -> None:
 
 
 def main() -> None:
-    # Imports make little garbage, and searching it would cost a short command a tenth of its time.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     try:
         swarmd(prog_name="swarmd")
     except UnicodeEncodeError as error:
