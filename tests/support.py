@@ -111,7 +111,9 @@ class Swarm:
         """A member's clone is set up to sign by stock Git alone."""
         folder = self.folder / (name or member)
         if not folder.exists():
-            git(self.folder, "clone", "-q", url or self.hub, folder)
+            # Or Git fails on a branch that a running daemon deletes while it lists them.
+            tolerant = {"GIT_REF_PARANOIA": "0"}
+            git(self.folder, "clone", "-q", url or self.hub, folder, env=tolerant)
             if member:
                 git(folder, "config", "gpg.format", "ssh")
                 git(folder, "config", "user.signingkey", self.keys / member)

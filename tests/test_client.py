@@ -216,3 +216,25 @@ def test_a_diff_from_difflib_keeps_its_paths(swarm):
         swarm.vote(swarm.client.propose("Change", diff, "a"), "bcd")
         swarm.advance()
     assert swarm.read("src/new.py") == "y"
+
+
+def test_a_fetch_that_meets_a_vanishing_ref_is_tried_again(swarm, monkeypatch):
+    monkeypatch.setattr(connection, "_reach", OverGit)
+    client = SwarmConsensus(swarm.clone("a"))
+    vanishing = swarm.hub / "refs/swarm/inbox/gone"
+    vanishing.parent.mkdir(parents=True)
+    vanishing.touch()  # listed but unreadable, as a ref deleted in mid-listing is
+    with pytest.raises(SwarmError, match="0" * 40):
+        client.weights()
+
+    clone = client.connection.clone
+    real_git = clone.git
+
+    def git_then_vanish(*arguments):
+        try:
+            return real_git(*arguments)
+        finally:
+            vanishing.unlink(missing_ok=True)
+
+    monkeypatch.setattr(clone, "git", git_then_vanish)
+    assert list(client.weights()) == list("abcde")

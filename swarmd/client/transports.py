@@ -16,6 +16,7 @@ from swarmd.schema.errors import Refused, SwarmError
 # Apart from the remote-tracking refs, which stand for what the member has looked at.
 _COPY = "refs/swarmd/hub/"
 FETCHED_HEAD = f"{_COPY}HEAD"
+_FETCH_TRIES = 5
 
 
 class Direct:
@@ -78,16 +79,19 @@ class OverGit:
     def _fetch(self, *refspecs: str) -> dict[str, str]:
         clone = self.clone
         options = ("--prune", "--no-tags", "--refmap=", "--no-write-fetch-head", "--no-auto-gc")
+        command = ("fetch", "-q", "--recurse-submodules=no", *options, clone.remote, *refspecs)
         with locked(clone.folder / "fetch.lock"):
-            try:
-                clone.git(
-                    "fetch", "-q", "--recurse-submodules=no", *options, clone.remote, *refspecs
-                )
-            except GitFailed as error:
-                raise SwarmError(
-                    f"cannot read a hub at the remote {clone.remote}: {error.stderr}\n"
-                    "Check `git remote -v`; `swarmd init` makes a hub of a repository."
-                ) from None
+            for tries_left in reversed(range(_FETCH_TRIES)):
+                try:
+                    clone.git(*command)
+                    break
+                except GitFailed as error:
+                    # Git gives this id to a ref that the daemon deletes while it lists them.
+                    if not (tries_left and "0" * 40 in error.stderr):
+                        raise SwarmError(
+                            f"cannot read a hub at the remote {clone.remote}: {error.stderr}\n"
+                            "Check `git remote -v`; `swarmd init` makes a hub of a repository."
+                        ) from None
             return clone.refs(_COPY, clone.tracking(refs.LEDGER))
 
 
