@@ -7,6 +7,7 @@ HEADS = "refs/heads/"
 TAGS = "refs/tags/"
 LEDGER_BRANCH = "swarm/ledger"
 LEDGER = HEADS + LEDGER_BRANCH
+CANDIDATE = HEADS + "swarm/candidate"
 PROPOSALS = HEADS + "proposals/"
 INBOX = "refs/swarm/inbox/"
 ADAPTERS = "refs/swarm/adapters/"
