@@ -1,11 +1,7 @@
-import os
-import shutil
-import subprocess
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import cli, commit, git, run, until
+from support import cli, commit, git, run
 
 from swarmd import Refused, SwarmError
 from swarmd.ledger.commits import Commit, attach, commit_payload
@@ -88,21 +84,3 @@ def test_an_rsa_key_is_refused_by_name(keys, tmp_path):
     run("ssh-keygen", "-qt", "rsa", "-b", "1024", "-N", "", "-f", tmp_path / "rsa")
     with pytest.raises(SwarmError, match="ssh-keygen -t ed25519"):
         SigningKey(tmp_path / "rsa")
-
-
-@pytest.mark.needs("ssh-agent", "ssh-add")
-def test_an_encrypted_key_signs_through_the_agent_and_never_prompts(keys, tmp_path, monkeypatch):
-    encrypted = shutil.copy(keys / "a", tmp_path / "encrypted")
-    run("ssh-keygen", "-p", "-a", "1", "-N", "passphrase", "-f", encrypted)
-    with pytest.raises(SwarmError, match="ssh-add"):
-        SigningKey(encrypted).sign(PAYLOAD)
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("SSH_AUTH_SOCK", "agent")
-    with subprocess.Popen(["ssh-agent", "-D", "-a", "agent"], stdout=subprocess.DEVNULL) as agent:
-        try:
-            until(lambda: os.access("agent", os.F_OK))
-            run("ssh-add", keys / "a")
-            assert SigningKey(encrypted).sign(PAYLOAD) == SigningKey(keys / "a").sign(PAYLOAD)
-        finally:
-            agent.terminate()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from swarmd.ledger.signatures import SigningKey
+from swarmd.ledger.signatures import SigningKey, is_literal_key
 from swarmd.schema.config import Config
 from swarmd.schema.errors import Refused, SwarmError
 
@@ -16,8 +16,11 @@ Signing = tuple[str, SigningKey]  # who signs, and with what
 
 def load_key(path: KeyPath) -> SigningKey:
     """A `.pub` file stands for the private key beside it, as it does for Git."""
-    private = Path(os.fspath(path).removesuffix(".pub")).expanduser()
-    return SigningKey(private if private.is_file() else path)
+    if is_literal_key(path):
+        return SigningKey(path)
+    # Unlike Path's, these functions take an unknown `~user` or an overlong name in their stride.
+    private = os.path.expanduser(os.fspath(path).removesuffix(".pub"))  # noqa: PTH111
+    return SigningKey(private if os.path.isfile(private) else path)  # noqa: PTH113
 
 
 class Keyring:
@@ -44,11 +47,17 @@ class Keyring:
         return owner, key
 
     def _search(self, config: Config, name: str) -> SigningKey:
+        """The first of their keys that can sign; else the first, which will say why it cannot."""
+        locked: list[SigningKey] = []
         for path in self._candidates(name):
             with suppress(SwarmError):
                 key = load_key(path)
                 if config.owners.get(key.public) == name:
-                    return key
+                    if key.can_sign():
+                        return key
+                    locked.append(key)
+        if locked:
+            return locked[0]
         raise SwarmError(
             f"found no key of {name}; pass it in, or keep it in ~/.ssh or as $SWARMD_KEYS/{name}"
         )

@@ -59,7 +59,7 @@ def outside_signature(
     if text.startswith("ed25519:"):
         with suppress(ValueError):
             raw = b64decode(text.removeprefix("ed25519:"), validate=True)
-            candidates = [Signature(key, raw) for key in keys if len(raw) == 64]
+            candidates = [Signature(key, raw) for key in keys]
     else:
         candidates = [Signature.parse(text.replace("\r\n", "\n"))]
     for candidate in candidates:

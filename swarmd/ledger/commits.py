@@ -78,6 +78,7 @@ class Commit(NamedTuple):
 
 
 def identity(key: bytes, payload: bytes) -> str:
+    """A hardware key's counter is left out, so signing the same payload again is a repeat."""
     return sha256(key + payload).hexdigest()
 
 

@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64decode, b64encode
+from contextlib import suppress
 from decimal import Context, Decimal
 from typing import Annotated
 
@@ -28,7 +29,14 @@ UNIT: Weight = 1000
 # Wide enough that sums of scores never round, and independent of the caller's context.
 EXACT = Context(prec=60)
 
-KEY_BLOB_PREFIX = b"\0\0\0\x0bssh-ed25519\0\0\0\x20"
+# A raw key is the 32 bytes of a plain key, or the whole SSH encoding of a hardware key: its type,
+# 32 bytes and application. So the same 32 bytes under another type or application are another key.
+PLAIN_KEY_TYPE, HARDWARE_KEY_TYPE = "ssh-ed25519", "sk-ssh-ed25519@openssh.com"
+POINT_BYTES = 32
+_PLAIN_PREFIX = b"\0\0\0\x0bssh-ed25519\0\0\0\x20"
+_HARDWARE_BLOB = re.compile(
+    rb"\0\0\0\x1ask-ssh-ed25519@openssh\.com\0\0\0\x20(.{32})\0\0\0(.)(ssh:[^\0]*)", re.DOTALL
+)
 
 
 def is_name(text: str) -> bool:
@@ -60,17 +68,48 @@ def format_decimal(value: Decimal) -> str:
     return f"{value.normalize(EXACT):f}"
 
 
+def is_hardware(raw: bytes) -> bool:
+    return len(raw) != POINT_BYTES
+
+
+def key_type(raw: bytes) -> str:
+    return HARDWARE_KEY_TYPE if is_hardware(raw) else PLAIN_KEY_TYPE
+
+
+def key_blob(raw: bytes) -> bytes:
+    return raw if is_hardware(raw) else _PLAIN_PREFIX + raw
+
+
+def key_in_blob(blob: bytes) -> bytes:
+    """The raw key, from SSH's encoding of it."""
+    if blob[:-POINT_BYTES] == _PLAIN_PREFIX:
+        return blob[-POINT_BYTES:]
+    point_and_application(blob)
+    return blob
+
+
+def point_and_application(hardware_key: bytes) -> tuple[bytes, bytes]:
+    found = _HARDWARE_BLOB.fullmatch(hardware_key)
+    if found is None or ord(found[2]) != len(found[3]):
+        raise ValueError(f"its key is not {PLAIN_KEY_TYPE} or {HARDWARE_KEY_TYPE}")
+    return found[1], found[3]
+
+
 def format_key(raw: bytes) -> str:
-    return "ssh-ed25519 " + b64encode(KEY_BLOB_PREFIX + raw).decode()
+    return f"{key_type(raw)} {b64encode(key_blob(raw)).decode()}"
 
 
 def parse_key(line: str) -> str:
     """The one spelling of a public key, from a line of a `.pub` file."""
-    if found := re.match(r"\s*ssh-ed25519\s+([A-Za-z0-9+/]{68})(\s|\Z)", line):
-        blob = b64decode(found[1])
-        if blob.startswith(KEY_BLOB_PREFIX):
-            return format_key(blob.removeprefix(KEY_BLOB_PREFIX))
-    raise ValueError("not an ssh-ed25519 public key; make one with `ssh-keygen -t ed25519`")
+    with suppress(ValueError):
+        kind, encoded = line.split(maxsplit=2)[:2]
+        key = format_key(key_in_blob(b64decode(encoded)))
+        if key == f"{kind} {encoded}":
+            return key
+    raise ValueError(
+        f"not an {PLAIN_KEY_TYPE} public key, nor an {HARDWARE_KEY_TYPE} one; make one with"
+        " `ssh-keygen -t ed25519`, or `-t ed25519-sk` for a hardware key"
+    )
 
 
 def printable(text: str) -> str:
