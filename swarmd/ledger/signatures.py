@@ -7,7 +7,6 @@ import hashlib
 import os
 import sys
 from base64 import b64decode, b64encode
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -109,11 +108,12 @@ class Signature(NamedTuple):
             # Any flags and counter will do, as for `git verify-commit`: no touch is required.
             point, application = point_and_application(self.key)
             message = _sha256(application) + self.raw[_SIGNATURE_BYTES:] + _sha256(message)
-        with suppress(CryptoError):
-            if len(self.raw) == _raw_bytes(self.key):
-                sodium.crypto_sign_open(self.raw[:_SIGNATURE_BYTES] + message, point)
-                return
-        raise Refused("the signature does not match what it signs; sign it again")
+        try:
+            if len(self.raw) != _raw_bytes(self.key):
+                raise CryptoError
+            sodium.crypto_sign_open(self.raw[:_SIGNATURE_BYTES] + message, point)
+        except CryptoError:
+            raise Refused("the signature does not match what it signs; sign it again") from None
 
 
 def _raw_bytes(key: bytes) -> int:
