@@ -33,7 +33,7 @@ _SET_UP = f"""set -e
 printf '{MOUNTED.decode()}' >&2
 mkdir {_WORK} {_HOME}
 cd {_WORK}
-tar -xf -
+tar -xPf - # -P: or links that lead upward take a slow detour
 printf '{UNPACKED.decode()}' >&2
 read -r _ <&2
 exec "$@" </dev/null 2>&1
