@@ -123,7 +123,9 @@ def value_for(kind):
 
 def statement_seed(kind):
     fields = msgspec.inspect.type_info(kind).fields
-    lines = "".join(f"{field.encode_name}: {value_for(field.type)}\n" for field in fields)
+    values = {field.encode_name: value_for(field.type) for field in fields}
+    values |= {name: format_key(bytes(32)) for name in values if name.endswith("Key")}
+    lines = "".join(f"{name}: {value}\n" for name, value in values.items())
     return f"Subject\n\nA reason.\n\n{lines}".encode()
 
 
