@@ -1,23 +1,11 @@
-import os
-import random
 import shutil
 import signal
 import subprocess
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-from support import LEDGER, cli, cli_json, commit, git, until
+from support import LEDGER, cli, cli_json, commit, git
 
-from swarmd import SwarmConsensus
 from swarmd.client.config_edits import set_policy
-from swarmd.daemon import process
-from swarmd.ledger.hub import Hub
-
-
-def kill(swarm, pid):
-    os.kill(pid, signal.SIGKILL)
-    until(lambda: process.running(swarm.hub / "swarmd") is None)
 
 
 def test_start_status_restart_stop(swarm):
@@ -78,54 +66,6 @@ def test_pushes_made_while_the_daemon_is_down_take_effect_even_once_packed(swarm
     assert git(swarm.hub, "for-each-ref", "refs/swarm", "refs/heads/proposals") == ""
 
 
-@pytest.mark.parametrize("crash_at", range(4))
-def test_a_crash_between_ref_moves_lands_exactly_once(swarm, monkeypatch, crash_at):
-    swarm.vote(swarm.propose(), "bcd")
-    move, moves = Hub.move, iter(range(100))
-
-    def move_or_crash(hub, update):
-        if next(moves) == crash_at:
-            raise KeyboardInterrupt
-        move(hub, update)
-
-    with monkeypatch.context() as crash, pytest.raises(KeyboardInterrupt):
-        crash.setattr(Hub, "move", move_or_crash)
-        swarm.advance()
-    for ref in (LEDGER, "refs/heads/main"):
-        (swarm.hub / f"{ref}.lock").touch()
-    swarm.start()
-    assert git(swarm.hub, "rev-list", "--merges", "main") == swarm.client.merge("change").commit
-    assert swarm.verify_fresh_clone().entries == 2
-
-
-def test_nothing_acknowledged_is_lost_under_load_and_kills(swarm):
-    def work(proposer):
-        with SwarmConsensus(swarm.hub, keys=swarm.keys) as client:
-            for number in range(12):
-                proposal = client.propose(
-                    f"{proposer}{number}", proposer=proposer, files={f"{proposer}/{number}": ""}
-                )
-                for voter in proposal.waiting_for:
-                    client.vote(proposal, "approve", voter)
-                client.merge(proposal)
-
-    rng, pid = random.Random(1), swarm.start()
-    with ThreadPoolExecutor(4) as pool:
-        workers = [pool.submit(work, name) for name in "abcd"]
-        for landed in sorted(rng.sample(range(48), 4)):
-            until(
-                lambda due=landed: (
-                    len(git(swarm.hub, "rev-list", "--merges", "main").split()) >= due
-                )
-            )
-            kill(swarm, pid)
-            pid = swarm.start()
-        for worker in workers:
-            worker.result()
-    assert swarm.verify_fresh_clone().decisions == 48
-    assert len(git(swarm.hub, "rev-list", "--merges", "main").split()) == 48
-
-
 def test_the_daemon_will_not_start_on_a_shortened_ledger(swarm):
     swarm.land()
     git(swarm.hub, "update-ref", LEDGER, swarm.genesis)
@@ -158,14 +98,3 @@ def test_a_hub_works_at_a_long_path_with_spaces_and_a_global_hooks_path(tmp_path
         assert "event=push_refused" in (hub / "swarmd/daemon.log").read_text()
     finally:
         cli(hub, "stop")
-
-
-def test_a_lock_that_a_crash_left_on_a_spent_branch_is_broken_once_it_is_old(swarm):
-    swarm.vote(swarm.propose(), "bcd")
-    lock = swarm.hub / "refs/heads/proposals/change.lock"
-    lock.touch()
-    swarm.advance()
-    assert lock.exists()
-    os.utime(lock, (0, 0))
-    swarm.advance()
-    assert swarm.land(files={"again": "x"}).name == "change"

@@ -14,9 +14,10 @@ from swarmd.ledger.view import View
 from swarmd.schema.errors import Refused, SwarmError
 
 # Apart from the remote-tracking refs, which stand for what the member has looked at.
-_COPY = "refs/swarmd/hub/"
-FETCHED_HEAD = f"{_COPY}HEAD"
+COPY = "refs/swarmd/hub/"
+FETCHED_HEAD = f"{COPY}HEAD"
 _FETCH_TRIES = 5
+_LOCK_TRIES = 3
 
 
 class Direct:
@@ -38,11 +39,16 @@ class Direct:
         self.objects.flush()
         old = view.waiting.tip_of(ref)
         notes = admit(self.hub, view, [Update(ref, old, id_)])
-        try:
-            self.hub.move(Update(ref, old, id_))
-        except RefBusy:
-            if self.hub.ref(ref) != id_:
-                raise
+        for tries_left in reversed(range(_LOCK_TRIES)):
+            self.hub.outwait_locks([ref])
+            try:
+                self.hub.move(Update(ref, old, id_))
+                break
+            except RefBusy:
+                if (found := self.hub.ref(ref)) == id_:
+                    break
+                if found != old or not tries_left:
+                    raise
         return notes
 
 
@@ -58,8 +64,8 @@ class OverGit:
         """Fetches; `ledger` and `head` answer from the same fetch."""
         ledger = self.clone.tracking(refs.LEDGER)
         copied = ("HEAD", f"{refs.PROPOSALS}*", f"{refs.INBOX}*")
-        found = self._fetch(f"+{refs.LEDGER}:{ledger}", *(f"+{r}:{_COPY}{r}" for r in copied))
-        self._refs = {name.removeprefix(_COPY): id_ for name, id_ in found.items()}
+        found = self._fetch(f"+{refs.LEDGER}:{ledger}", *(f"+{r}:{COPY}{r}" for r in copied))
+        self._refs = {name.removeprefix(COPY): id_ for name, id_ in found.items()}
         return Waiting.among(self._refs.items())
 
     def ledger(self) -> str:
@@ -70,7 +76,7 @@ class OverGit:
 
     def adapter(self, sha256: str) -> str | None:
         ref = refs.ADAPTERS + sha256
-        return self._fetch(f"+{ref}:{_COPY}{ref}").get(_COPY + ref)
+        return self._fetch(f"+{ref}:{COPY}{ref}").get(COPY + ref)
 
     def send(self, view: View, ref: str, id_: str) -> list[str]:
         self.objects.flush()
@@ -92,7 +98,7 @@ class OverGit:
                             f"cannot read a hub at the remote {clone.remote}: {error.stderr}\n"
                             "Check `git remote -v`; `swarmd init` makes a hub of a repository."
                         ) from None
-            return clone.refs(_COPY, clone.tracking(refs.LEDGER))
+            return clone.refs(COPY, clone.tracking(refs.LEDGER))
 
 
 def push(clone: Clone, update: Update) -> list[str]:

@@ -41,6 +41,7 @@ class Publisher:
 
     def publish(self) -> None:
         draft = self._path.with_suffix(".new")
-        draft.write_bytes(msgspec.json.encode(self.activity))
-        draft.replace(self._path)
+        with suppress(OSError):  # a full disk must not stop the job that this describes
+            draft.write_bytes(msgspec.json.encode(self.activity))
+            draft.replace(self._path)
         self._written_at = time.monotonic()

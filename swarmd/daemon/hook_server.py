@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from socketserver import StreamRequestHandler, ThreadingUnixStreamServer
 
@@ -25,10 +25,11 @@ def answering_hooks(hub: Path) -> Iterator[None]:
         timeout = 10
 
         def handle(self) -> None:
-            reply = answer(hub, self.rfile.read())
-            if reply.startswith(REFUSED):
-                log.info("push_refused", reason=reply[1:].decode().strip())
-            self.wfile.write(reply)
+            with suppress(ConnectionError, TimeoutError):  # the pusher is gone
+                reply = answer(hub, self.rfile.read())
+                if reply.startswith(REFUSED):
+                    log.info("push_refused", reason=reply[1:].decode().strip())
+                self.wfile.write(reply)
 
     (hub / SOCKET).unlink(missing_ok=True)
     try:

@@ -22,7 +22,6 @@ LOG = "daemon.log"
 READY = b"ready"
 _LOCK_WAIT_S = 0.5  # `status` holds the lock for an instant while it probes
 _STOP_WAIT_S = 30
-_MAX_LOG_BYTES = 64 * 1024 * 1024
 
 
 class Daemon(msgspec.Struct, frozen=True):
@@ -54,8 +53,6 @@ def sole_daemon(folder: Path, listen: Callable[[], int | None]) -> Iterator[Daem
 def start(hub: Path, folder: Path, port: int | None) -> Daemon:
     """Start a daemon in the background, and return once it serves."""
     log = folder / LOG
-    if log.exists() and log.stat().st_size > _MAX_LOG_BYTES:
-        log.replace(f"{log}.1")
     reader, writer = os.pipe()
     command = [sys.executable, "-P", "-m", "swarmd", "-C", str(hub), "run", f"--ready-fd={writer}"]
     with log.open("ab") as output, os.fdopen(reader, "rb") as pipe:

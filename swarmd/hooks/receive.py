@@ -1,14 +1,17 @@
 """Answering the pre-receive hook, inside the daemon or in a process of its own."""
 
+import errno
 import os
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import chain
 from pathlib import Path
 
 from swarmd.hooks.admission import admit
 from swarmd.hooks.pre_receive import ACCEPTED, REFUSED
+from swarmd.ledger import disk
 from swarmd.ledger.hub import Hub
-from swarmd.ledger.index import Index
+from swarmd.ledger.index import Index, IndexReset
 from swarmd.ledger.refs import Update
 from swarmd.ledger.view import open_view
 from swarmd.schema.errors import Refused, SwarmError
@@ -21,11 +24,47 @@ def answer(hub_path: Path, request: bytes) -> bytes:
     try:
         # Opened afresh, so that objects that never leave quarantine are never cached.
         hub = Hub(hub_path, *([hub_path / os.fsdecode(quarantine)] if quarantine else []))
-        with closing(Index(hub.folder)) as index, open_view(hub, index) as view:
-            verdict, lines = ACCEPTED, admit(hub, view, list(map(_update, commands.splitlines())))
-    except SwarmError as error:
+        updates = list(map(_update, commands.splitlines()))
+        # Git would fail on the ref without saying why, and the daemon needs the last of the room.
+        if any(update.new for update in updates) and disk.is_full(hub.path):
+            raise disk.CannotWrite(hub.path, OSError(errno.ENOSPC))
+        hub.outwait_locks([update.ref for update in updates])
+        try:
+            verdict, lines = ACCEPTED, _judge(hub, updates)
+        except IndexReset:
+            verdict, lines = ACCEPTED, _judge(hub, updates)
+        if quarantine:
+            _keep_objects(hub.path / os.fsdecode(quarantine), hub.path / "objects")
+    except (SwarmError, OSError) as error:
         verdict, lines = REFUSED, [f"refused: {line}" for line in str(error).split("\n")]
     return verdict + "".join(f"{printable(line)}\n" for line in lines).encode()
+
+
+def _judge(hub: Hub, updates: list[Update]) -> list[str]:
+    with closing(Index(hub.folder)) as index, open_view(hub, index) as view:
+        return admit(hub, view, updates)
+
+
+def _keep_objects(quarantine: Path, objects: Path) -> None:
+    """Link the objects in as Git is about to, and sync their folders, which Git does not.
+
+    They must be on disk before their ref appears, since the daemon may record it at once.
+    """
+    packs = (quarantine.glob(f"pack/pack-*.{kind}") for kind in ("pack", "idx"))  # in this order
+    folders = set()
+    for file in chain(quarantine.glob("??/*"), *packs):
+        kept = objects / file.relative_to(quarantine)
+        disk.make_folders(kept.parent)
+        try:
+            kept.hardlink_to(file)
+        except OSError as error:
+            # It is there already, or was just packed, or this file system has no hard links.
+            if error.errno not in (errno.EEXIST, errno.ENOENT, errno.EPERM, errno.ENOTSUP):
+                raise disk.CannotWrite(objects, error) from None
+        folders.add(kept.parent)
+    for folder in folders:
+        with suppress(FileNotFoundError):
+            disk.sync(folder)
 
 
 def _update(command: bytes) -> Update:

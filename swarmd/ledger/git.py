@@ -7,6 +7,9 @@ from pathlib import Path
 
 from swarmd.schema.errors import SwarmError
 
+OLDEST_GIT = (2, 36)  # the first with `core.fsync`
+# A hub is SHA-1 with its refs in files, whatever the user's defaults are.
+HUB_FORMATS = {"GIT_DEFAULT_HASH": "sha1", "GIT_DEFAULT_REF_FORMAT": "files"}
 # Left by a Git that runs us, these would point every call at another repository.
 _INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_NAMESPACE")
 
@@ -23,6 +26,7 @@ def git(
     stdin: bytes = b"",
     env: Mapping[str, str] | None = None,
     want_stderr: bool = False,
+    timeout_s: float | None = None,
 ) -> str:
     environment = {key: value for key, value in os.environ.items() if key not in _INHERITED}
     environment |= {"GIT_NO_REPLACE_OBJECTS": "1", "LC_ALL": "C", **(env or {})}
@@ -33,7 +37,10 @@ def git(
             capture_output=True,
             env=environment,
             check=False,
+            timeout=timeout_s,
         )
+    except subprocess.TimeoutExpired:
+        raise GitFailed(arguments[0], f"no answer in {timeout_s} s") from None
     except FileNotFoundError:
         raise SwarmError("git is not on PATH; install Git 2.36 or newer") from None
     if done.returncode:

@@ -1,15 +1,18 @@
 """A hub on this machine: its files, and refs that move only from their expected value."""
 
+import os
 import time
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 
 import pygit2
-from pygit2.enums import RepositoryOpenFlag
 
-from swarmd.ledger import refs
+from swarmd.ledger import leftovers, refs
+from swarmd.ledger.disk import CannotWrite
 from swarmd.ledger.locks import is_held
 from swarmd.ledger.objects import Objects
+from swarmd.ledger.ref_files import RefBusy as RefBusy
+from swarmd.ledger.ref_files import RefFiles
 from swarmd.ledger.refs import Update, Waiting
 from swarmd.ledger.signatures import SigningKey
 from swarmd.schema.errors import BadLedger, SwarmError
@@ -19,9 +22,8 @@ FOLDER = "swarmd"
 NODE_KEY = "node.key"
 DAEMON_LOCK = "daemon.lock"
 
-
-class RefBusy(SwarmError):
-    """A ref is locked, or has moved since it was read."""
+_LOCK_WAIT_S = leftovers.LOCK_GRACE_S + 1
+_LOCK_POLL_S = 0.01
 
 
 def is_hub(path: Path) -> bool:
@@ -39,11 +41,7 @@ class Hub:
         self.path = path.resolve()
         self.folder = self.path / FOLDER
         self.objects = Objects(self.path / "objects", *also_read)
-        try:
-            flags = RepositoryOpenFlag.NO_SEARCH | RepositoryOpenFlag.BARE
-            self._repository = pygit2.Repository(str(self.path), flags)
-        except pygit2.GitError as error:
-            raise SwarmError(f"cannot open the hub {path}: {error}") from None
+        self.ref_files = RefFiles(self.path)
 
     def node_key(self) -> SigningKey:
         return SigningKey(self.folder / NODE_KEY)
@@ -52,8 +50,7 @@ class Hub:
         return is_held(self.folder / DAEMON_LOCK)
 
     def ref(self, name: str) -> str | None:
-        found = self._repository.references.get(name)
-        return None if found is None else str(found.target)
+        return self.ref_files.read(name)
 
     def ledger(self) -> str:
         tip = self.ref(refs.LEDGER)
@@ -62,35 +59,40 @@ class Hub:
         return tip
 
     def waiting(self) -> Waiting:
-        return Waiting.among(self._under(refs.PROPOSALS, refs.INBOX))
+        return Waiting.among(self.ref_files.under(refs.PROPOSALS, refs.INBOX).items())
 
     def branches(self) -> dict[str, str]:
-        return {name.removeprefix(refs.HEADS): id_ for name, id_ in self._under(refs.HEADS)}
+        found = self.ref_files.under(refs.HEADS)
+        return {name.removeprefix(refs.HEADS): id_ for name, id_ in found.items()}
 
-    def _under(self, *prefixes: str) -> list[tuple[str, str]]:
-        found = self._repository.references.iterator()
-        return [(ref.name, str(ref.target)) for ref in found if ref.name.startswith(prefixes)]
+    def protected_ref(self) -> str:
+        return (self.path / "HEAD").read_text().strip().removeprefix("ref: ")
 
-    def break_lock(self, ref: str, older_than_s: float | None = None) -> None:
-        lock = self.path / f"{ref}.lock"
-        with suppress(FileNotFoundError):
-            if older_than_s is None or time.time() - lock.stat().st_mtime > older_than_s:
-                lock.unlink()
+    def outwait_locks(self, names: Sequence[str], grace_s: float = leftovers.LOCK_GRACE_S) -> None:
+        """Wait a few seconds at most for these refs to be free, breaking locks that are stale."""
+        give_up = time.monotonic() + _LOCK_WAIT_S
+        for lock in (self.path / f"{name}.lock" for name in names if _is_ref_name(name)):
+            while os.path.lexists(lock) and time.monotonic() < give_up:
+                if leftovers.is_stale(self.path, lock, grace_s):
+                    lock.unlink(missing_ok=True)
+                else:
+                    time.sleep(_LOCK_POLL_S)
 
     def move(self, update: Update) -> None:
+        """On disk once it returns. A deletion may be undone by a power loss."""
         name, old, new = update
+        if not _is_ref_name(name):
+            raise SwarmError(f"{name!r} is not a valid name for a ref")
         try:
-            if old is None:
-                if new is not None:
-                    self._repository.references.create(name, new)
-                return
-            # libgit2 checks under the ref's lock that it still has the value looked up here.
-            found = self._repository.references[name]
-            if str(found.target) != old:
-                raise ValueError("it has moved")
-            if new is None:
-                found.delete()
-            else:
-                found.set_target(new)
-        except (KeyError, ValueError, OSError, pygit2.GitError) as error:
-            raise RefBusy(f"cannot update {name}: {error}") from None
+            if new is not None:
+                self.ref_files.write(name, old, new)
+            elif old is not None:
+                self.ref_files.repack(delete=[update])
+                if self.ref(name) is not None:
+                    raise RefBusy(f"cannot delete {name}: it is locked or has moved")
+        except OSError as error:
+            raise CannotWrite(self.path, error) from None
+
+
+def _is_ref_name(name: str) -> bool:
+    return name.startswith("refs/") and pygit2.reference_is_valid_name(name)

@@ -1,10 +1,11 @@
 """The index: state saved in SQLite, so that no command replays what was verified before.
 
 It is only a cache of the ledger, but for the pin: the last entry verified here, which any later
-ledger must extend.
+ledger must extend. A copy of the pin is kept beside it, so a damaged index is simply thrown away.
 """
 
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -51,10 +52,23 @@ class _StoredRows:
         return [(key, _decoder(self._shape).decode(row)) for key, row in rows]
 
 
+class IndexReset(SwarmError):
+    """Damage came to light in the middle of a read. The next one rebuilds the index."""
+
+
 def _connect(path: Path | str) -> sqlite3.Connection:
     database = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
-    database.executescript(_SCHEMA)
+    try:
+        database.executescript(_SCHEMA)
+    except sqlite3.Error:
+        database.close()
+        raise
     return database
+
+
+def _is_damage(error: Exception) -> bool:
+    """As against a disk that is full or read-only, or a mistake of ours."""
+    return type(error) is sqlite3.DatabaseError or isinstance(error, msgspec.DecodeError)
 
 
 class Index:
@@ -63,31 +77,26 @@ class Index:
     def __init__(self, folder: Path) -> None:
         self.path = folder / "index.sqlite"
         self.pinned: str | None = None
-        try:
-            folder.mkdir(exist_ok=True)
-            # SQLite fails at once, with no wait, where two processes turn on WAL together.
-            with locked(folder / "index.lock"):
-                self._database = _connect(self.path)
-        except (OSError, sqlite3.OperationalError) as error:
-            if os.access(self.path if self.path.exists() else folder.parent, os.W_OK):
-                raise SwarmError(f"cannot open {self.path}: {error}") from None
-            self._database = _connect(":memory:")  # a read-only repository can still be verified
-        except sqlite3.DatabaseError:
-            self.path.unlink()
-            self._database = _connect(self.path)
+        self._pin_copy, self._lock = folder / "pin", folder / "index.lock"
+        self._inode: int | None = None
+        # Until the file opens. A read-only repository or a full disk can still be read.
+        self._database = self._memory = _connect(":memory:")
+        self._open()
 
     def close(self) -> None:
         self._database.close()
+        self._memory.close()
 
     @contextmanager
     def state(self) -> Iterator[State]:
         """A consistent snapshot, saved on exit. Read refs inside it, or it may be ahead of them."""
-        database = self._database
         try:
-            database.execute("BEGIN")
-            pin = database.execute("SELECT entry, layout FROM pin").fetchone()
-            self.pinned, layout = pin or (None, _LAYOUT)
-            usable = layout == _LAYOUT
+            try:
+                usable = self._begin()
+            except sqlite3.DatabaseError as error:
+                self._drop(error)
+                usable = self._begin()
+            database = self._database
             state = State(lambda *table: _StoredRows(database, *table)) if usable else State()
             try:
                 yield state
@@ -96,9 +105,73 @@ class Index:
                 with suppress(sqlite3.OperationalError):
                     self._save(state, replace_all=not usable)
         except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
-            raise SwarmError(f"{self.path} is damaged ({error}); delete it to rebuild it") from None
+            self._drop(error)
+            if _is_damage(error):
+                raise IndexReset(
+                    f"{self.path} was damaged ({error}) and will be rebuilt; try again"
+                ) from None
+            raise SwarmError(f"cannot read {self.path}: {error}; run `swarmd doctor`") from None
         finally:
-            database.rollback()
+            self._database.rollback()
+
+    def _begin(self) -> bool:
+        """Returns whether the stored rows have today's shape."""
+        if self._inode is None or self._inode != self._inode_on_disk():
+            self._open()
+        self._database.execute("BEGIN")
+        pin = self._database.execute("SELECT entry, layout FROM pin").fetchone()
+        self.pinned, layout = pin or (self._copied_pin(), _LAYOUT)
+        return bool(layout == _LAYOUT)
+
+    def _open(self) -> None:
+        self._leave_file()
+        with suppress(OSError, sqlite3.OperationalError):
+            self.path.parent.mkdir(exist_ok=True)
+            # SQLite fails at once, with no wait, where two processes turn on WAL together.
+            with locked(self._lock):
+                try:
+                    self._database = _connect(self.path)
+                except sqlite3.DatabaseError as error:
+                    if not _is_damage(error):
+                        raise
+                    self._delete_files()
+                    self._database = _connect(self.path)
+                self._inode = self._inode_on_disk()
+
+    def _drop(self, error: Exception) -> None:
+        if _is_damage(error):
+            with suppress(OSError), locked(self._lock):
+                if self._inode == self._inode_on_disk():  # or another process has replaced it
+                    self._delete_files()
+        self._leave_file()
+
+    def _leave_file(self) -> None:
+        if self._database is not self._memory:
+            self._database.close()
+        self._database, self._inode = self._memory, None
+
+    def _delete_files(self) -> None:
+        for suffix in ("-wal", "-shm", ""):
+            Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+
+    def _inode_on_disk(self) -> int | None:
+        with suppress(OSError):
+            return self.path.stat().st_ino
+        return None
+
+    def _copied_pin(self) -> str | None:
+        with suppress(OSError):
+            if re.fullmatch(rb"[0-9a-f]{40}", copied := self._pin_copy.read_bytes()):
+                return copied.decode()
+        return None
+
+    def _copy_pin(self, entry: str) -> None:
+        """In place, which needs no new block. Not synced: an older pin is still a true one."""
+        with (
+            suppress(OSError),
+            os.fdopen(os.open(self._pin_copy, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file,
+        ):
+            file.write(entry.encode())
 
     def _save(self, state: State, replace_all: bool) -> None:
         changes = [
@@ -115,3 +188,4 @@ class Index:
         deleted = ((name, key) for name, key, row in changes if row is None)
         database.executemany("DELETE FROM rows WHERE name = ? AND key = ?", deleted)
         database.commit()
+        self._copy_pin(state.position.entry)

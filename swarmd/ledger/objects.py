@@ -7,14 +7,16 @@ from pathlib import Path
 import pygit2
 from pygit2.enums import ObjectType, Option
 
+from swarmd.ledger import disk
 from swarmd.ledger.commits import Commit, attach
+from swarmd.ledger.leftovers import is_damaged
 from swarmd.ledger.signatures import SigningKey
 from swarmd.schema.errors import Refused
 
 BLOB, TREE, COMMIT = ObjectType.BLOB, ObjectType.TREE, ObjectType.COMMIT
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 
-# By default libgit2 leaves objects and refs in the page cache.
+# By default libgit2 leaves objects in the page cache.
 pygit2.option(Option.ENABLE_FSYNC_GITDIR, True)
 
 
@@ -35,7 +37,7 @@ class Objects:
     """For one thread at a time. It opens no refs, so it also works in a reftable clone."""
 
     def __init__(self, folder: Path, *also_read: Path) -> None:
-        self._odb = pygit2.Odb(str(folder))
+        self._folder, self._odb = folder, pygit2.Odb(str(folder))
         for other in also_read:
             self._odb.add_disk_alternate(str(other))
         self._staged: dict[str, tuple[ObjectType, bytes]] = {}
@@ -86,9 +88,19 @@ class Objects:
 
     def flush(self) -> None:
         """Write what is staged, durably."""
-        for kind, data in self._staged.values():
-            self._odb.write(kind, data)
+        try:
+            for id_, (kind, data) in self._staged.items():
+                self._write(self._folder / id_[:2] / id_[2:], kind, data)
+        except (OSError, pygit2.GitError) as error:
+            raise disk.CannotWrite(self._folder, error) from None
         self.discard()
+
+    def _write(self, path: Path, kind: ObjectType, data: bytes) -> None:
+        """libgit2 syncs no folder that it makes, and trusts any file of the object's name."""
+        disk.make_folders(path.parent)
+        if is_damaged(path):
+            path.unlink(missing_ok=True)
+        self._odb.write(kind, data)
 
     def discard(self) -> None:
         self._staged.clear()

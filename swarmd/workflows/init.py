@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -14,12 +13,10 @@ from msgspec import Struct
 from swarmd.client import reports
 from swarmd.client.config_edits import member_file, updated
 from swarmd.client.reports import WeightReport
-from swarmd.hooks import install
-from swarmd.hooks.ref_names import why_not_branch, why_not_tag
 from swarmd.ledger import refs, trees
 from swarmd.ledger.commits import commit_payload
 from swarmd.ledger.draft import Draft, seal_with
-from swarmd.ledger.git import GitFailed, git
+from swarmd.ledger.git import HUB_FORMATS, GitFailed, git
 from swarmd.ledger.hub import FOLDER, NODE_KEY, Hub
 from swarmd.ledger.index import Index
 from swarmd.ledger.objects import TREE
@@ -30,11 +27,9 @@ from swarmd.schema.config_files import parse_config
 from swarmd.schema.errors import Misuse, Refused, SwarmError
 from swarmd.schema.policy import Gate
 from swarmd.schema.values import require_name
+from swarmd.workflows.scaffold import NODE, colliding_refs, create_bare, locate, scaffold
 
-NODE = "swarmd"
 _POLICY_HEADER = b"# Changes here land only by vote. `swarmd policy show` lists every key.\n"
-# pygit2 opens neither SHA-256 nor reftable repositories, whatever the user's defaults are.
-_FORMATS = {"GIT_DEFAULT_HASH": "sha1", "GIT_DEFAULT_REF_FORMAT": "files"}
 
 
 class Founder(NamedTuple):
@@ -62,22 +57,15 @@ def create_hub(
 ) -> NewHub:
     """The hub appears whole or not at all, and the source is only read."""
     path = path.resolve()
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise SwarmError(f"{path} exists and is not empty; name a new folder (--from imports one)")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
-        building, private = Path(scratch, "hub"), Path(scratch, FOLDER)
+    with scaffold(path) as building:
+        private = building.with_name(FOLDER)
         private.mkdir()
         key = SigningKey.generate(private / NODE_KEY, NODE)
         files = _first_config(founders, key.public, threshold)
         branch = _import(source, building) if source else _create(building)
         private.rename(building / FOLDER)
         left_out = _drop_colliding_refs(building, branch)
-        install.configure(building)
-        install.install_hook(building)
-        created = _found(Hub(building), path, branch, files, left_out)
-        building.rename(path)
-    return created
+        return _found(Hub(building), path, branch, files, left_out)
 
 
 def _first_config(
@@ -103,16 +91,14 @@ def _first_config(
 
 
 def _create(hub: Path) -> str:
-    options = ("--quiet", "--bare", "--template=", "--initial-branch=main")
-    git(hub.parent, "init", *options, str(hub), env=_FORMATS)
+    create_bare(hub)
     return "main"
 
 
 def _import(source: str, hub: Path) -> str:
-    location = os.path.realpath(source) if Path(source).exists() else source
     options = ("--quiet", "--bare", "--template=", "--dissociate", "--origin=origin")
     try:
-        git(hub.parent, "clone", *options, "--", location, str(hub), env=_FORMATS)
+        git(hub.parent, "clone", *options, "--", locate(source), str(hub), env=HUB_FORMATS)
     except GitFailed as error:
         raise SwarmError(f"cannot clone the repository given as --from: {error.stderr}") from None
     facts = git(hub, "rev-parse", "--show-object-format", "--is-shallow-repository").split()
@@ -138,12 +124,7 @@ def _import(source: str, hub: Path) -> str:
 
 def _drop_colliding_refs(hub: Path, protected: str) -> list[str]:
     names = git(hub, "for-each-ref", "--format=%(refname)").split("\n")
-    branches = {name.removeprefix(refs.HEADS) for name in names if name.startswith(refs.HEADS)}
-    tags = [name.removeprefix(refs.TAGS) for name in names if name.startswith(refs.TAGS)]
-    colliding = [
-        refs.HEADS + b for b in sorted(branches - {protected}) if why_not_branch(b, protected)
-    ]
-    colliding += [refs.TAGS + t for t in tags if why_not_tag(t, protected, branches.__contains__)]
+    colliding = colliding_refs(names, protected)
     if colliding:
         deletions = "".join(f"delete {name}\n" for name in colliding)
         git(hub, "update-ref", "--stdin", stdin=os.fsencode(deletions))

@@ -2,13 +2,14 @@
 
 import os
 import signal
-import sys
 import threading
+from contextlib import suppress
 from functools import partial
 
 import structlog
 
 from swarmd.daemon import process
+from swarmd.daemon.log_sink import LogSink
 from swarmd.daemon.node import Node
 from swarmd.ledger.hub import Hub
 from swarmd.schema.errors import SwarmError
@@ -19,12 +20,12 @@ log = structlog.get_logger()
 
 def serve(hub: Hub, port: int | None, ready_fd: int | None) -> None:
     """Until a signal stops it. `ready_fd` is told once it serves, or why it cannot."""
-    _log_to_stderr()
+    _log_to(LogSink(hub.folder / process.LOG))
 
     def tell(message: bytes) -> None:
         nonlocal ready_fd
         if ready_fd is not None:
-            with os.fdopen(ready_fd, "wb") as pipe:
+            with suppress(BrokenPipeError), os.fdopen(ready_fd, "wb") as pipe:
                 pipe.write(message)
             ready_fd = None
 
@@ -39,7 +40,7 @@ def serve(hub: Hub, port: int | None, ready_fd: int | None) -> None:
     try:
         with process.sole_daemon(hub.folder, partial(_listen, port)) as daemon:
             node.serve(on_ready)
-    except SwarmError as error:
+    except (SwarmError, OSError) as error:
         tell(str(error).encode())
         raise
     log.info("stopped")
@@ -53,7 +54,7 @@ def _listen(port: int | None) -> int | None:
     return serve_liveness(port)
 
 
-def _log_to_stderr() -> None:
+def _log_to(sink: LogSink) -> None:
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
@@ -62,6 +63,6 @@ def _log_to_stderr() -> None:
             structlog.processors.LogfmtRenderer(key_order=["time", "level", "event"]),
             lambda _logger, _level, line: printable(str(line)),
         ],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda: sink,
         cache_logger_on_first_use=True,
     )
