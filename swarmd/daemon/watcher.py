@@ -1,7 +1,7 @@
 """Noticing pushes. File events are only hints: the daemon also looks on a timer."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import structlog
@@ -28,14 +28,14 @@ class _RefChanges(FileSystemEventHandler):
 
 @contextmanager
 def watching(hub: Path, wake: Callable[[], None]) -> Iterator[None]:
-    observer = Observer()
     kinds = [FileMovedEvent, FileCreatedEvent, DirCreatedEvent]
-    observer.schedule(_RefChanges(wake), str(hub / "refs"), recursive=True, event_filter=kinds)
-    try:
-        observer.start()
-    except OSError as error:
-        log.warning("watching_failed", reason=str(error), effect="pushes are found on a timer")
-    try:
+    with ExitStack() as stack:
+        try:
+            observer = Observer()
+            stack.callback(observer.stop)
+            changes = _RefChanges(wake)
+            observer.schedule(changes, str(hub / "refs"), recursive=True, event_filter=kinds)
+            observer.start()
+        except OSError as error:
+            log.warning("watching_failed", reason=str(error), effect="pushes are found on a timer")
         yield
-    finally:
-        observer.stop()

@@ -15,6 +15,8 @@ from swarmd.schema.errors import Refused
 
 BLOB, TREE, COMMIT = ObjectType.BLOB, ObjectType.TREE, ObjectType.COMMIT
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+_WRITE_TRIES = 3
+_WRITE_ERRORS = (KeyError, OSError, pygit2.GitError)
 
 # By default libgit2 leaves objects in the page cache.
 pygit2.option(Option.ENABLE_FSYNC_GITDIR, True)
@@ -91,16 +93,22 @@ class Objects:
         try:
             for id_, (kind, data) in self._staged.items():
                 self._write(self._folder / id_[:2] / id_[2:], kind, data)
-        except (OSError, pygit2.GitError) as error:
+        except _WRITE_ERRORS as error:
             raise disk.CannotWrite(self._folder, error) from None
         self.discard()
 
     def _write(self, path: Path, kind: ObjectType, data: bytes) -> None:
         """libgit2 syncs no folder that it makes, and trusts any file of the object's name."""
-        disk.make_folders(path.parent)
         if is_damaged(path):
             path.unlink(missing_ok=True)
-        self._odb.write(kind, data)
+        for tries_left in reversed(range(_WRITE_TRIES)):
+            try:
+                disk.make_folders(path.parent)
+                self._odb.write(kind, data)
+                return
+            except _WRITE_ERRORS:  # a repack removes the folders that it finds empty
+                if not tries_left:
+                    raise
 
     def discard(self) -> None:
         self._staged.clear()
