@@ -18,6 +18,7 @@ _MODULES = {
     "agents": ("agent", "record", "gate", "health"),
     "models": ("model", "eval", "train"),
     "demo": ("demo",),
+    "upkeep": ("doctor", "restore"),
 }
 _HOMES = {command: module for module, commands in _MODULES.items() for command in commands}
 
