@@ -17,7 +17,7 @@ from swarmd.schema.errors import Refused, SwarmError
 COPY = "refs/swarmd/hub/"
 FETCHED_HEAD = f"{COPY}HEAD"
 _FETCH_TRIES = 5
-_LOCK_TRIES = 3
+_LOCK_TRIES = 5
 
 
 class Direct:
@@ -45,9 +45,7 @@ class Direct:
                 self.hub.move(Update(ref, old, id_))
                 break
             except RefBusy:
-                if (found := self.hub.ref(ref)) == id_:
-                    break
-                if found != old or not tries_left:
+                if self.hub.ref(ref) not in (old, id_) or not tries_left:
                     raise
         return notes
 

@@ -12,7 +12,7 @@ from swarmd.daemon.sequencer import Retired, Sequencer
 from swarmd.daemon.upkeep import keeping_up
 from swarmd.daemon.watcher import watching
 from swarmd.hooks.install import install
-from swarmd.ledger import refs
+from swarmd.ledger import disk, refs
 from swarmd.ledger.disk import CannotWrite
 from swarmd.ledger.hub import Hub, RefBusy
 from swarmd.ledger.index import IndexReset
@@ -43,6 +43,8 @@ class Node:
         install(hub.path)
         # No push moves these, so there is no unseen pusher to allow time for.
         hub.outwait_locks((refs.LEDGER, refs.CANDIDATE, hub.protected_ref()), grace_s=0)
+        with suppress(FileNotFoundError):  # the last daemon may have died before it synced this
+            disk.sync((hub.path / refs.LEDGER).parent)
         sequencer = Sequencer(hub)
         # What time will cure is left to the loop. Anything else is a reason not to start.
         with suppress(CannotWrite, IndexReset, RefBusy, OSError):

@@ -1,6 +1,7 @@
 """A repository's objects, read raw: replace refs, grafts and attributes have no say here."""
 
 import hashlib
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -101,6 +102,9 @@ class Objects:
         """libgit2 syncs no folder that it makes, and trusts any file of the object's name."""
         if is_damaged(path):
             path.unlink(missing_ok=True)
+        elif path.exists():  # its writer may have died before syncing the folder
+            with suppress(FileNotFoundError):
+                disk.sync(path.parent)
         for tries_left in reversed(range(_WRITE_TRIES)):
             try:
                 disk.make_folders(path.parent)

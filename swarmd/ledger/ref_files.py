@@ -49,7 +49,8 @@ class RefFiles:
     def write(self, name: str, old: str | None, new: str) -> None:
         path = self._hub / name
         with self._locked(name) as lock:
-            if self.read(name) != old:
+            # One that has the new value is written again: its writer may have died before syncing.
+            if self.read(name) not in (old, new):
                 raise RefBusy(f"cannot update {name}: it has moved")
             lock.write(f"{new}\n".encode())
             lock.flush()

@@ -64,6 +64,14 @@ def test_a_vote_in_process_is_on_disk_before_it_is_acknowledged(swarm):
     assert ref.startswith("refs/swarm/inbox/")
 
 
+def test_a_vote_sent_again_is_synced_again_as_its_first_sender_may_have_died(swarm):
+    swarm.propose()
+    id_ = swarm.client.vote("change", "approve", "b").commit
+    vote = ("vote", "change", "approve", "--key", swarm.keys / "b")
+    calls = [*traced(swarm.hub, "swarmd", "-C", swarm.hub, *vote)]
+    assert ("fsync", [f"objects/{id_[:2]}"]) in calls and ("fsync", ["refs/swarm/inbox"]) in calls
+
+
 def test_an_entry_is_on_disk_before_the_branch_moves_or_a_vote_is_deleted(swarm):
     swarm.vote(swarm.propose(), "bcd")
     script = (
