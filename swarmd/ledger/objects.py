@@ -1,20 +1,25 @@
 """A repository's objects, read raw: replace refs, grafts and attributes have no say here."""
 
 import hashlib
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 import pygit2
 from pygit2.enums import ObjectType, Option
 
+from swarmd.ledger import disk
 from swarmd.ledger.commits import Commit, attach
+from swarmd.ledger.leftovers import is_damaged
 from swarmd.ledger.signatures import SigningKey
 from swarmd.schema.errors import Refused
 
 BLOB, TREE, COMMIT = ObjectType.BLOB, ObjectType.TREE, ObjectType.COMMIT
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+_WRITE_TRIES = 3
+_WRITE_ERRORS = (KeyError, OSError, pygit2.GitError)
 
-# By default libgit2 leaves objects and refs in the page cache.
+# By default libgit2 leaves objects in the page cache.
 pygit2.option(Option.ENABLE_FSYNC_GITDIR, True)
 
 
@@ -35,7 +40,7 @@ class Objects:
     """For one thread at a time. It opens no refs, so it also works in a reftable clone."""
 
     def __init__(self, folder: Path, *also_read: Path) -> None:
-        self._odb = pygit2.Odb(str(folder))
+        self._folder, self._odb = folder, pygit2.Odb(str(folder))
         for other in also_read:
             self._odb.add_disk_alternate(str(other))
         self._staged: dict[str, tuple[ObjectType, bytes]] = {}
@@ -86,9 +91,28 @@ class Objects:
 
     def flush(self) -> None:
         """Write what is staged, durably."""
-        for kind, data in self._staged.values():
-            self._odb.write(kind, data)
+        try:
+            for id_, (kind, data) in self._staged.items():
+                self._write(self._folder / id_[:2] / id_[2:], kind, data)
+        except _WRITE_ERRORS as error:
+            raise disk.CannotWrite(self._folder, error) from None
         self.discard()
+
+    def _write(self, path: Path, kind: ObjectType, data: bytes) -> None:
+        """libgit2 syncs no folder that it makes, and trusts any file of the object's name."""
+        if is_damaged(path):
+            path.unlink(missing_ok=True)
+        elif path.exists():  # its writer may have died before syncing the folder
+            with suppress(FileNotFoundError):
+                disk.sync(path.parent)
+        for tries_left in reversed(range(_WRITE_TRIES)):
+            try:
+                disk.make_folders(path.parent)
+                self._odb.write(kind, data)
+                return
+            except _WRITE_ERRORS:  # a repack removes the folders that it finds empty
+                if not tries_left:
+                    raise
 
     def discard(self) -> None:
         self._staged.clear()
