@@ -12,9 +12,12 @@ from swarmd.schema.errors import Misuse, SwarmError
 
 _MODULES = {
     "hub": ("init", "run", "start", "stop", "restart", "status"),
-    "deciding": ("join", "propose", "vote", "withdraw", "wait"),
+    "deciding": ("join", "propose", "vote", "veto", "withdraw", "wait", "ask", "revert"),
+    "queue": ("queue", "pause", "resume", "retry", "check"),
     "reading": ("list", "show", "weights", "log", "verify"),
-    "configuring": ("member", "policy", "suite"),
+    "configuring": ("member", "role", "suite"),
+    "policy": ("policy",),
+    "keys": ("key", "node"),
     "agents": ("agent", "record", "gate", "health"),
     "models": ("model", "eval", "train"),
     "demo": ("demo",),

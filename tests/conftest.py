@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -77,3 +78,14 @@ def make_swarm(tmp_path, keys):
 def swarm(make_swarm):
     """Five members of weight 1.0, and no daemon: `advance` runs one round of it."""
     return make_swarm()
+
+
+@pytest.fixture
+def skip(monkeypatch):
+    """Move this process's clock forward by some seconds. From the first call on it stands still."""
+
+    def forward(seconds):
+        now = time.time() + seconds
+        monkeypatch.setattr(time, "time", lambda: now)
+
+    return forward

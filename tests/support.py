@@ -7,7 +7,9 @@ import time
 from decimal import Decimal
 
 from swarmd import SwarmConsensus
+from swarmd.client import config_edits
 from swarmd.daemon import process
+from swarmd.daemon.checker import Checker
 from swarmd.daemon.sequencer import Sequencer
 from swarmd.ledger.hub import Hub
 from swarmd.workflows.init import Founder, create_hub
@@ -86,6 +88,7 @@ class Swarm:
         self.genesis = self.created.genesis
         self.client = SwarmConsensus(self.hub, keys=keys)
         self._sequencer = None
+        self.runs = []  # the proposals of each candidate that `drain` checked
 
     def close(self):
         process.stop(self.hub / "swarmd")
@@ -100,6 +103,25 @@ class Swarm:
     def advance(self):
         self._sequencer = self._sequencer or Sequencer(Hub(self.hub))
         return self._sequencer.advance()
+
+    def drain(self):
+        """Run the queue and its checks, in the real sandbox, until nothing more can happen."""
+        checker = Checker(self.hub, lambda: None)
+        self.advance()
+        while (candidate := self._sequencer.candidate) and checker.run_next(candidate):
+            self.runs.append(list(candidate.tips))
+            self.advance()
+
+    def set_policy(self, *assignments):
+        self.land("policy", config_edits.set_policy(assignments))
+
+    def passed(self, name="change", files=None, by="a", **declared):
+        proposal = self.propose(name, files, by, **declared)
+        self.vote(proposal, proposal.waiting_for)
+        return proposal
+
+    def blockers(self, proposal):
+        return "\n".join(self.client.show(str(proposal)).blocked_by)
 
     def ref(self, name):
         return git(self.hub, "rev-parse", "--verify", "--quiet", name, status=None) or None
@@ -120,17 +142,16 @@ class Swarm:
                 git(folder, "config", "commit.gpgsign", "true")
         return folder
 
-    def propose(self, name="change", files=None, by="a"):
+    def propose(self, name="change", files=None, by="a", **declared):
         files = files or {f"{name}.txt": f"{name}\n"}
-        return self.client.propose(name, files=files, proposer=by, name=name)
+        return self.client.propose(name, files=files, proposer=by, name=name, **declared)
 
     def vote(self, proposal, voters, choice="approve"):
         for voter in voters:
             self.client.vote(proposal, choice, voter)
 
     def land(self, name="change", files=None, by="a"):
-        proposal = self.propose(name, files, by)
-        self.vote(proposal, proposal.waiting_for)
+        proposal = self.passed(name, files, by)
         self.advance()
         return self.client.merge(proposal, timeout=0)
 
@@ -170,6 +191,11 @@ class Swarm:
         git(self.clone(member), "update-ref", "refs/smuggled", id_)
         refspec = f"+refs/smuggled:{ref or f'refs/swarm/inbox/{id_}'}"
         git(self.hub, "fetch", "-q", self.clone(member), refspec)
+
+    def failure(self):
+        audit = self.verify_fresh_clone()
+        assert not audit.ok
+        return audit.error
 
     def verify_fresh_clone(self):
         clone = self.clone(name=f"audit{time.monotonic_ns()}")

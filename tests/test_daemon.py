@@ -77,7 +77,7 @@ def test_a_node_that_is_voted_out_hands_over_to_the_new_key(swarm):
     handover, after = swarm.propose("a-handover", set_policy([new_node])), swarm.propose("b-after")
     for proposal in (handover, after):
         swarm.vote(proposal, "bcd")
-    assert "no longer names" in cli(swarm.hub, "run", status=1).stderr
+    assert "is not the swarm's node key" in cli(swarm.hub, "run", status=1).stderr
     assert (swarm.state(handover), swarm.state(after)) == ("merged", "queued")
     shutil.copy(swarm.keys / "g", swarm.hub / "swarmd/node.key")
     swarm.start()

@@ -1,11 +1,10 @@
-import time
-
 import pytest
 from support import commit, git, rewrap
 
 from swarmd import Refused, SwarmError
 from swarmd.client import config_edits
 from swarmd.client.config_edits import set_policy
+from swarmd.schema.policy import DAY_S
 
 LINES = "".join(f"line {number}\n" for number in range(20))
 
@@ -13,11 +12,6 @@ LINES = "".join(f"line {number}\n" for number in range(20))
 def add_member(swarm, name, **options):
     options = {"roles": (), "emails": (), "base": None} | options
     return config_edits.add_member(name, [swarm.public_key(name)], **options)
-
-
-def later(monkeypatch, days):
-    now = time.time() + days * 86_400
-    monkeypatch.setattr(time, "time", lambda: now)
 
 
 def test_a_landing_is_one_signed_merge_that_names_its_votes(swarm):
@@ -116,16 +110,16 @@ def test_only_the_proposer_withdraws(swarm):
     assert swarm.verify_fresh_clone().ok
 
 
-def test_a_proposal_expires_at_its_deadline(swarm, monkeypatch):
+def test_a_proposal_expires_at_its_deadline(swarm, skip):
     first = swarm.propose("first")
     swarm.advance()
-    later(monkeypatch, 6.9)
+    skip(6.9 * DAY_S)
     second = swarm.propose("second")
     swarm.advance()
-    later(monkeypatch, 0.2)
+    skip(0.2 * DAY_S)
     swarm.advance()
     assert (swarm.state(first), swarm.state(second)) == ("expired", "open")
-    later(monkeypatch, 7)
+    skip(7 * DAY_S)
     swarm.advance()
     assert swarm.state(second) == "expired"
     assert swarm.verify_fresh_clone().ok
@@ -139,6 +133,7 @@ def test_a_sole_member_decides_alone(make_swarm):
 
 
 def test_a_moving_head_keeps_votes_and_a_conflict_says_what_to_do(swarm):
+    swarm.set_policy("rivals.wait_seconds=0")
     swarm.land("start", {"file": LINES})
     top, bottom, rival = (
         swarm.propose(name, {"file": LINES.replace(old, f"{name}\n")})
@@ -158,7 +153,7 @@ def test_a_moving_head_keeps_votes_and_a_conflict_says_what_to_do(swarm):
     assert swarm.verify_fresh_clone().ok
 
 
-def test_reputation_comes_from_signed_work_that_landed(swarm, monkeypatch):
+def test_reputation_comes_from_signed_work_that_landed(swarm, skip):
     clone = swarm.clone("a")
     commit(clone, {"one": "1"}, "Counts", "--date=2001-01-01T00:00:00")
     commit(clone, {}, "Empty")
@@ -175,7 +170,7 @@ def test_reputation_comes_from_signed_work_that_landed(swarm, monkeypatch):
     assert swarm.state("stacked") == "superseded"
     assert swarm.client.show(opened_before).total_weight == 4.0
     assert swarm.propose("after", by="c").total_weight == 4.08
-    later(monkeypatch, 3.5)
+    skip(3.5 * DAY_S)
     assert (swarm.client.weights()["a"].days, swarm.client.weights()["c"].days) == (3, 0)
 
 
@@ -194,7 +189,7 @@ def test_membership_changes_by_vote_and_reweighs_what_is_undecided(swarm):
     swarm.vote(proposal, "be")
     swarm.land("add", add_member(swarm, "f"), by="b")
     assert swarm.client.show(proposal).total_weight == 5.06
-    swarm.land("remove", config_edits.remove_member("e"), by="c")
+    swarm.land("remove", config_edits.remove_members("e"), by="c")
     assert [vote.voter for vote in swarm.client.show(proposal).votes] == ["b"]
     assert swarm.state(by_e) == "rejected"
     with pytest.raises(Refused, match="not a member"):
@@ -260,9 +255,9 @@ def test_a_policy_saved_with_crlf_and_a_bom_is_the_same_policy(swarm):
 
 
 def test_two_changes_that_are_valid_alone_but_not_together(swarm):
-    second = swarm.propose("second", config_edits.remove_member("e"))
-    swarm.land("first", set_policy(["consensus.min_approvals=4"]))
-    swarm.vote(second, "bcde")
+    second = swarm.propose("second", set_policy(["consensus.min_approvals=4"]))
+    swarm.land("first", config_edits.remove_members("e"))
+    swarm.vote(second, "bcd")
     swarm.advance()
     assert swarm.state(second) == "failed"
     assert "min_approvals is 4" in swarm.client.show(second).blocked_by[0]

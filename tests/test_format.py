@@ -6,12 +6,15 @@ from nacl import bindings
 from support import LEDGER, Swarm, git
 
 from swarmd.client import config_edits
+from swarmd.daemon.sequencer import Sequencer
+from swarmd.ledger.hub import Hub
 from swarmd.ledger.signatures import SigningKey
 from swarmd.schema import events
 from swarmd.schema.statements import TrainingReport
 from swarmd.schema.suite import Task
+from swarmd.workflows.rekey import rekey
 
-PINNED = "e66e9158402dd0f42bceafa847427d6a5837b3f8"
+PINNED = "b30a64dce234ad7c14dc89e180416ec79b6f2d50"
 
 
 def test_the_ledgers_bytes_are_pinned(tmp_path, keys, monkeypatch):
@@ -21,7 +24,7 @@ def test_the_ledgers_bytes_are_pinned(tmp_path, keys, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: clock[0])
     for name in "abcde":
         SigningKey.generate(tmp_path / name, name)
-    swarm = Swarm(tmp_path / "swarm", tmp_path, "abcde")
+    swarm = Swarm(tmp_path / "swarm", tmp_path, "abcde", roles={"e": ["voter", "checker"]})
     client, connection = swarm.client, swarm.client.connection
 
     tasks = [Task(f"task {number}", "ab"[number % 2]) for number in range(40)]
@@ -36,7 +39,10 @@ def test_the_ledgers_bytes_are_pinned(tmp_path, keys, monkeypatch):
     swarm.advance()
 
     conflicted, withdrawn, rejected, _ = (swarm.propose(name, {"f": name}) for name in "wxyz")
-    swarm.land("first", {"f": "first"})
+    swarm.passed("first", {"f": "first"})
+    swarm.advance()
+    clock[0] += 10
+    swarm.advance()
     swarm.vote(conflicted, "bcde")
     client.withdraw(withdrawn, "a")
     swarm.vote(rejected, "b", "reject")
@@ -50,6 +56,33 @@ def test_the_ledgers_bytes_are_pinned(tmp_path, keys, monkeypatch):
     swarm.advance()
     clock[0] += 8 * 86_400
     swarm.advance()
+
+    swarm.set_policy(
+        "checks.ci.checkers=checker",
+        "rules.r.paths=g",
+        "rules.r.threshold=majority",
+        "topics.t.paths=f",
+    )
+    client.pause()
+    for choice in ("approve", "reject"):
+        swarm.vote(client.ask('A "question"?', "a", topic="t", name=choice), "bcde", choice)
+    client.resume()
+    for name in "ab":
+        swarm.passed(name, {"f": None, "g": name}, by=name, reverts="first")
+    for passed in (False, True, True):
+        swarm.advance()
+        client.report_check("ci", passed, "swarm/candidate", "e", coverage="0.5")
+        if not passed:
+            swarm.advance()
+            client.retry("a", "a")
+    swarm.advance()
+
+    client.revoke(tmp_path / "e")
+    swarm.advance()
+    key = rekey(Hub(swarm.hub)).node_key
+    for member in "abcd":
+        client.replace_node(key, member)
+    Sequencer(Hub(swarm.hub)).advance()
 
     kinds = {event["event"] for entry in client.log() for event in entry.events}
     assert kinds == {kind.__name__.lower() for kind in events.KINDS}

@@ -7,12 +7,18 @@ import pytest
 from support import LEDGER, cli, cli_json, commit, git, rewrap
 
 from swarmd import BadLedger, SwarmConsensus
+from swarmd.consensus import checks, control, judging, machine
+from swarmd.consensus.checks import Checks, Findings, Report
+from swarmd.consensus.scope import Scope
+from swarmd.consensus.scores import Score
 from swarmd.consensus.tally import Tally
-from swarmd.ledger import draft, trees
+from swarmd.daemon.sequencer import Sequencer
+from swarmd.ledger import replay, trees, trial
 from swarmd.ledger.hub import Hub
 from swarmd.ledger.signatures import SigningKey
 from swarmd.registry import agents
 from swarmd.registry.gate import Verdict
+from swarmd.workflows.rekey import rekey
 
 
 def resign_last_entry(swarm, old, new, key=None):
@@ -24,12 +30,6 @@ def resign_last_entry(swarm, old, new, key=None):
     )
     hub.objects.flush()
     git(swarm.hub, "update-ref", LEDGER, forged)
-
-
-def failure(swarm):
-    audit = swarm.verify_fresh_clone()
-    assert not audit.ok
-    return audit.error
 
 
 def test_a_plain_clone_verifies_offline(swarm):
@@ -57,14 +57,14 @@ def test_a_plain_clone_verifies_offline(swarm):
 def test_an_entry_that_misstates(swarm, old, new, reason):
     swarm.land()
     resign_last_entry(swarm, old, new)
-    assert failure(swarm).startswith("entry 1 (")
-    assert reason in failure(swarm)
+    assert swarm.failure().startswith("entry 1 (")
+    assert reason in swarm.failure()
 
 
 def test_an_entry_signed_by_a_member(swarm):
     swarm.land()
     resign_last_entry(swarm, "Entry", "Entry", SigningKey(swarm.keys / "a"))
-    assert "not signed by the node" in failure(swarm)
+    assert "not signed by the node" in swarm.failure()
 
 
 def test_a_merge_without_enough_approvals(swarm, monkeypatch):
@@ -72,26 +72,127 @@ def test_a_merge_without_enough_approvals(swarm, monkeypatch):
     with monkeypatch.context() as cheat:
         cheat.setattr(Tally, "passes", True)
         swarm.advance()
-    assert "cannot land: it is open with 1.0 of 4.0" in failure(swarm)
+    assert "cannot land: it is open with 1.0 of 4.0" in swarm.failure()
 
 
 def test_a_merge_with_an_extra_file(swarm, monkeypatch):
-    honest = draft.merge_trees
+    honest = trial.merge_trees
     with monkeypatch.context() as cheat:
-        cheat.setattr(draft, "merge_trees", lambda o, *t: trees.edit(o, honest(o, *t), {"x": b""}))
+        cheat.setattr(trial, "merge_trees", lambda o, *t: trees.edit(o, honest(o, *t), {"x": b""}))
         swarm.land()
-    assert "its merge says 'tree " in failure(swarm)
+    assert "its merge says 'tree " in swarm.failure()
 
 
 def test_a_clean_merge_closed_as_a_conflict(swarm, monkeypatch):
     def conflict(*_):
-        raise draft.Conflict(["file"])
+        raise trial.Conflict(["file"])
 
     swarm.vote(swarm.propose(), "bcd")
     with monkeypatch.context() as cheat:
-        cheat.setattr(draft, "merge_trees", conflict)
+        cheat.setattr(trial, "merge_trees", conflict)
         swarm.advance()
-    assert "merges cleanly" in failure(swarm)
+    assert "merges cleanly" in swarm.failure()
+
+
+@pytest.mark.parametrize("result", [None, False, "of another tree"])
+def test_a_skipped_check(make_swarm, monkeypatch, result):
+    swarm = make_swarm(roles={"e": ["voter", "checker"]})
+    swarm.set_policy("checks.ci.checkers=checker")
+    swarm.passed()
+    swarm.advance()
+    if result is not None:
+        swarm.client.report_check("ci", bool(result), "HEAD" if result else "swarm/candidate", "e")
+    with monkeypatch.context() as cheat:
+        cheat.setattr(Checks, "findings", lambda *_: Findings((), []))
+        swarm.advance()
+    assert swarm.read("change.txt")
+    assert "change lands on a tree that has not passed the check ci" in swarm.failure()
+
+
+def test_a_check_that_the_node_signs_in_place_of_outside_ci(swarm, monkeypatch):
+    swarm.set_policy("checks.ci.checkers=checker")
+    swarm.passed()
+    swarm.advance()
+    with monkeypatch.context() as cheat:
+        cheat.setattr(checks, "may_report", lambda *_: True)
+        swarm.client.report_check("ci", True, "swarm/candidate")
+        swarm.advance()
+    assert "swarmd may not report on ci" in swarm.failure()
+
+
+def test_a_proposal_blamed_for_a_failure_that_no_checker_reported(swarm, monkeypatch):
+    swarm.passed()
+    made_up = Findings((Report("ci", "", False, "e", "", "", None, None),), [])
+    with monkeypatch.context() as cheat:
+        cheat.setattr(Checks, "findings", lambda *_: made_up)
+        swarm.advance()
+    assert "no check has failed on its tree" in swarm.failure()
+
+
+@pytest.mark.parametrize("hold", ["paused", "must stay open"])
+def test_a_landing_that_is_held(make_swarm, monkeypatch, hold):
+    swarm = make_swarm(roles={"e": ["voter", "veto"]})
+    if hold == "paused":
+        swarm.client.pause("e")
+    else:
+        swarm.set_policy("consensus.min_open_seconds=3600")
+    swarm.passed()
+    with monkeypatch.context() as cheat:
+        cheat.setattr(judging, "holds", lambda *_: iter(()))
+        swarm.advance()
+    assert hold in swarm.failure()
+
+
+def test_a_path_rule_left_out(swarm, monkeypatch):
+    swarm.set_policy("rules.auth.paths=auth/", "rules.auth.voters=@e")
+    swarm.vote(swarm.propose(files={"auth/login": "x"}), "bcd")
+    with monkeypatch.context() as cheat:
+        cheat.setattr(judging, "scope_of", lambda *_: Scope())
+        swarm.advance()
+    assert "cannot land: it is open with 0.0 of 1.0" in swarm.failure()
+
+
+def test_the_worse_rival_declared_the_winner(swarm, monkeypatch):
+    swarm.land("earn", by="b")
+    swarm.passed("worse", {"f": "1"}, by="a")
+    swarm.passed("better", {"f": "2"}, by="b")
+    with monkeypatch.context() as cheat:
+        cheat.setattr(machine, "score", lambda _, p, __: Score(p.name == "worse", 0, 0, 0))
+        swarm.advance()
+    assert "worse does not score above better" in swarm.failure()
+
+
+def test_a_node_that_installs_itself_with_too_few_members(swarm, monkeypatch):
+    swarm.land()
+    key = rekey(Hub(swarm.hub)).node_key
+    for member in "abc":
+        swarm.client.replace_node(key, member)
+    with monkeypatch.context() as cheat:
+        cheat.setattr(control, "endorsements_needed", lambda _: 3)
+        Sequencer(Hub(swarm.hub)).advance()
+    assert "3 of the 4 members needed" in swarm.failure()
+
+
+def test_the_first_bad_entry_is_named_and_a_clone_resumes_after_its_checkpoint(swarm, monkeypatch):
+    swarm.land("one")
+    clone, replayed, honest = swarm.clone(name="plain"), [], replay._replay
+    monkeypatch.setattr(replay, "_replay", lambda o, s, e: replayed.append(e.id) or honest(o, s, e))
+
+    def entries_read(**options):
+        replayed.clear()
+        with SwarmConsensus(clone) as client:
+            return client.verify(**options).error or len(replayed)
+
+    assert entries_read() == 2
+    swarm.land("two")
+    assert [entries_read(), entries_read(), entries_read(full=True)] == [1, 0, 3]
+    swarm.vote(swarm.propose("bad"), "b")
+    with monkeypatch.context() as cheat:
+        cheat.setattr(Tally, "passes", True)
+        swarm.advance()
+    bad = swarm.ref(LEDGER)
+    swarm.land("three")
+    assert entries_read().startswith(f"entry 3 ({bad}): bad cannot land")
 
 
 def test_a_false_pass_of_the_gate(swarm, monkeypatch):
@@ -100,7 +201,7 @@ def test_a_false_pass_of_the_gate(swarm, monkeypatch):
     with monkeypatch.context() as cheat:
         cheat.setattr(agents, "apply_gate", lambda _, f, phi: Verdict(True, f[0], f[0], phi, f, ()))
         swarm.advance()
-    assert "agent failed the gate" in failure(swarm)
+    assert "agent failed the gate" in swarm.failure()
 
 
 def test_a_ledger_dated_in_the_future(swarm, monkeypatch):
@@ -108,25 +209,32 @@ def test_a_ledger_dated_in_the_future(swarm, monkeypatch):
     with monkeypatch.context() as cheat:
         cheat.setattr(time, "time", lambda: tomorrow)
         swarm.land()
-    assert "future" in failure(swarm)
+    assert "future" in swarm.failure()
 
 
 def test_a_commit_on_the_protected_branch_that_the_ledger_did_not_land(swarm):
     swarm.smuggle("a", commit(swarm.clone("a"), {"file": "x"}), "refs/heads/main")
-    assert "did not land" in failure(swarm)
+    assert "did not land" in swarm.failure()
     assert "did not land" in swarm.client.verify().error
 
 
-@pytest.mark.parametrize("replacement", ["shortened", "other hub"])
+@pytest.mark.parametrize("replacement", ["shortened", "forked", "other hub"])
 @pytest.mark.parametrize("offline", [False, True])
 def test_a_clone_refuses_a_ledger_that_does_not_extend_its_own(make_swarm, replacement, offline):
     swarm = make_swarm()
+    twin = shutil.copytree(swarm.hub, swarm.folder / "twin")
     swarm.land()
     clone = swarm.clone("b")
     cli(clone, "verify")
     if replacement == "shortened":
         git(swarm.hub, "update-ref", LEDGER, swarm.genesis)
         git(swarm.hub, "update-ref", "refs/heads/main", "main^")
+    elif replacement == "forked":
+        for name in ("other", "longer"):
+            SwarmConsensus(twin, keys=swarm.keys).propose(name, files={name: ""}, proposer="a")
+            Sequencer(Hub(twin)).advance()
+        assert SwarmConsensus(twin).verify().ok
+        git(swarm.hub, "fetch", "-q", twin, "+refs/heads/*:refs/heads/*")
     else:
         git(swarm.hub, "fetch", "-q", make_swarm().hub, "+refs/heads/*:refs/heads/*")
     if offline:
@@ -148,6 +256,7 @@ def test_a_clone_that_read_more_than_it_fetched_still_verifies(swarm):
 
 
 def test_replace_refs_and_merge_drivers_change_no_verdict(swarm):
+    swarm.set_policy("rivals.wait_seconds=0")
     swarm.land("start", {"file": "one\n", ".gitattributes": "* merge=union\n"})
     rival = swarm.propose("rival", {"file": "two\n"})
     merge = swarm.land("first", {"file": "three\n"})
@@ -185,13 +294,13 @@ def test_an_entry_dated_before_the_last(swarm):
     swarm.advance()
     stamp = git(swarm.hub, "log", "-1", "--format=%ct", LEDGER)
     resign_last_entry(swarm, stamp, str(int(stamp) - 3600))
-    assert "before the last entry's" in failure(swarm)
+    assert "before the last entry's" in swarm.failure()
 
 
 def test_a_re_encoded_entry(swarm):
     swarm.land()
     swarm.smuggle("a", swarm.rewrite("a", swarm.ref(LEDGER), rewrap), LEDGER)
-    assert "re-encoded" in failure(swarm)
+    assert "re-encoded" in swarm.failure()
 
 
 def test_a_hub_restored_from_a_backup_gets_its_newer_entries_from_a_clone(swarm):

@@ -1,12 +1,17 @@
-"""What the client tells of agents, and the statement that scores one."""
+"""The client's side of the registry: what it tells of agents, and scoring one."""
 
+from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 
 from msgspec import Struct
 
+from swarmd.client.base import ClientBase
+from swarmd.client.keys import KeyPath
 from swarmd.consensus.state import State
+from swarmd.ledger.locks import locked
 from swarmd.registry.agents import Job, Record, Registry
 from swarmd.registry.gate import Verdict
+from swarmd.registry.health import SwarmHealth, health
 from swarmd.registry.significance import p_value
 from swarmd.schema.errors import Misuse
 from swarmd.schema.limits import MAX_FITNESS_PLACES
@@ -112,3 +117,44 @@ def next_fitness(
         format_decimal(value.copy_abs()),
         *registry.setup(agent_id),
     )
+
+
+class AgentMethods(ClientBase):
+    def record(
+        self,
+        agent_id: str,
+        fitness: Decimal | float | str,
+        swarm: str | None = None,
+        evaluator: str | None = None,
+        *,
+        key: KeyPath | None = None,
+    ) -> RecordReport:
+        """Sign a fitness that was measured elsewhere."""
+        return self.send_fitness(
+            lambda state: next_fitness(state, agent_id, fitness, swarm), evaluator, key
+        )
+
+    def send_fitness(
+        self, make: Callable[[State], Fitness], evaluator: str | None, key: KeyPath | None
+    ) -> RecordReport:
+        # Locked, so that two records made at once get two numbers.
+        with locked(self.connection.folder / "record.lock"), self.connection.view() as view:
+            said, signer = make(view.state), self._signer(view, evaluator, key)
+            self.connection.say(view, said, *signer)
+        return RecordReport(said.agent, said.swarm, said.record, Decimal(said.fitness), signer[0])
+
+    def gate(self, agent_id: str) -> Verdict:
+        return self.agent(agent_id).gate
+
+    def agent(self, agent_id: str) -> AgentReport:
+        with self.connection.view() as view:
+            return agent_report(view.state.registry, agent_id)
+
+    def agents(self) -> list[AgentReport]:
+        with self.connection.view() as view:
+            registry = view.state.registry
+            return [agent_report(registry, agent_id) for agent_id in registry.ids()]
+
+    def health(self) -> list[SwarmHealth]:
+        with self.connection.view() as view:
+            return health(view.state.registry)

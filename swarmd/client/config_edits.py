@@ -13,16 +13,26 @@ from swarmd.client.proposing import Edit, Files
 from swarmd.consensus.state import State
 from swarmd.schema import config
 from swarmd.schema.errors import Misuse, Refused
+from swarmd.schema.policy import Check, Condition, Rule, Settings, Topic
 from swarmd.schema.suite import Scorer, Task, encode_tasks
 from swarmd.schema.values import parse_key, require_name
 
 Read = Callable[[str], bytes | None]
 
+_NAMED: dict[str, type[Settings]] = {
+    "rules": Rule,
+    "conditions": Condition,
+    "checks": Check,
+    "topics": Topic,
+}
+_LISTS = ("niches", "paths", "voters", "checkers")
+_TEXTS = ("command", "require", "message")
+
 
 def read_public_key(source: str) -> str:
     """From a `.pub` file, the private key beside one, or the key's own text."""
     try:
-        if re.match(r"ssh-\S+\s+AAAA", source):
+        if re.match(r"(sk-)?ssh-\S+\s+AAAA", source):
             return parse_key(source)
         path = Path(source).expanduser()
         public = Path(f"{path}.pub")
@@ -38,15 +48,26 @@ def updated(text: bytes | None, values: Mapping[str, Any]) -> str:
     """A TOML file with these keys set, or removed where the value is None. Dots name tables."""
     document = tomlkit.parse((text or b"").decode("utf-8-sig"))
     for dotted, value in values.items():
-        section, dot, key = dotted.partition(".")
-        table = document.setdefault(section, tomlkit.table()) if dot else document
-        if value is None:
-            table.pop(key or section, None)
-        else:
-            table[key or section] = (
-                tomlkit.value(str(value)) if isinstance(value, Decimal) else value
+        *sections, key = _key_path(dotted)
+        table: Any = document
+        for section in sections:
+            table = table.setdefault(
+                section, tomlkit.table(is_super_table=section in _NAMED and table is document)
             )
+        if value is None:
+            table.pop(key, None)
+        else:
+            table[key] = tomlkit.value(str(value)) if isinstance(value, Decimal) else value
     return tomlkit.dumps(document)
+
+
+def _key_path(dotted: str) -> list[str]:
+    """A name may hold dots itself, as in `topics.python3.12.paths`."""
+    table, dot, rest = dotted.partition(".")
+    name, _, key = rest.rpartition(".")
+    if name and key in getattr(_NAMED.get(table), "__struct_fields__", ()):
+        return [table, name, key]
+    return [table, rest] if dot else [table]
 
 
 def member_file(
@@ -77,30 +98,77 @@ def add_member(
     return edit
 
 
-def remove_member(name: str) -> Edit:
+def remove_members(names: Sequence[str]) -> Edit:
     def edit(_read: Read, state: State) -> Files:
-        if name not in state.config.members:
-            raise Refused(f"{name} is not a member; see `swarmd weights`")
-        return {config.member_path(name): None}
+        return {config.member_path(name): None for name in names if _member(state, name)}
 
     return edit
 
 
+def change_keys(name: str, add: Sequence[str] = (), remove: Sequence[str] | None = ()) -> Edit:
+    """None removes the member's only key. Revoked keys leave the file either way."""
+
+    def edit(read: Read, state: State) -> Files:
+        listed, usable = _member(state, name).keys, state.config.keys_of(name)
+        if remove is None and len(usable) > 1:
+            raise Misuse(f"{name} has {len(usable)} keys; say which one goes, with --old")
+        if strange := [key for key in remove or () if key not in listed]:
+            raise Refused(f"{strange[0]} is not a key of {name}; see `swarmd member keys`")
+        if dead := [key for key in add if key in state.config.revoked]:
+            raise Refused(f"{dead[0]} was revoked for good; make a new key")
+        kept = [] if remove is None else [key for key in usable if key not in remove]
+        if not (keys := list(dict.fromkeys([*kept, *add]))):
+            raise Refused(f"{name} would have no key; use `swarmd key rotate` or `member remove`")
+        return {config.member_path(name): updated(read(config.member_path(name)), {"keys": keys})}
+
+    return edit
+
+
+def change_roles(names: Sequence[str], role: str, grant: bool) -> Edit:
+    require_name(role, "role")
+
+    def edit(read: Read, state: State) -> Files:
+        files = {}
+        for name in names:
+            held, path = _member(state, name).roles, config.member_path(name)
+            roles = dict.fromkeys((*held, role)) if grant else (r for r in held if r != role)
+            files[path] = updated(read(path), {"roles": list(roles)})
+        return files
+
+    return edit
+
+
+def _member(state: State, name: str) -> config.Member:
+    if name not in state.config.members:
+        raise Refused(f"{name} is not a member; see `swarmd weights`")
+    return state.config.members[name]
+
+
 def set_policy(assignments: Sequence[str]) -> Edit:
-    """Each is TABLE.KEY=VALUE. A value is TOML or a bare word; none restores the default."""
+    """Each is TABLE.KEY=VALUE. A value is TOML or bare text; none restores the default."""
     values: dict[str, Any] = {}
     for assignment in assignments:
         dotted, equals, text = (part.strip() for part in assignment.partition("="))
-        table, _, key = dotted.partition(".")
-        if not (equals and table and key):
+        table, *rest = _key_path(dotted)
+        if not (equals and table and rest and all(rest)):
             raise Misuse(f"{assignment!r} is not TABLE.KEY=VALUE; see `swarmd policy show`")
-        try:
-            values[dotted] = tomlkit.value(text) if text else None
-        except TOMLKitError:
-            values[dotted] = text
-        if dotted == "diversity.niches" and isinstance(values[dotted], str):
-            values[dotted] = [niche.strip() for niche in text.split(",")]
+        value = values[dotted] = _value(rest[-1], text) if text else None
+        if table in _NAMED and len(rest) == 1 and not isinstance(value, dict | None):
+            keys = ", ".join(_NAMED[table].__struct_fields__)
+            raise Misuse(f"{assignment!r} is not {table}.NAME.KEY=VALUE; the keys are {keys}")
     return lambda read, _state: {config.POLICY_PATH: updated(read(config.POLICY_PATH), values)}
+
+
+def _value(key: str, text: str) -> Any:
+    try:
+        value: Any = tomlkit.value(text)
+    except TOMLKitError:
+        value = text
+    if key in _TEXTS and not isinstance(value, str):  # such as the command `true`
+        return text
+    if key in _LISTS and not isinstance(value, list):
+        return [item.strip() for item in (value if isinstance(value, str) else text).split(",")]
+    return value
 
 
 def add_suite(name: str, tasks: Sequence[Task], scorer: Scorer) -> Files:

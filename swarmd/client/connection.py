@@ -14,9 +14,10 @@ from swarmd.client.sightings import CloneSightings, Sightings
 from swarmd.client.transports import Direct, OverGit
 from swarmd.ledger import refs
 from swarmd.ledger.commits import commit_payload
+from swarmd.ledger.git import GitFailed, git
 from swarmd.ledger.hub import NODE_KEY, Hub, is_hub
 from swarmd.ledger.index import Index
-from swarmd.ledger.objects import EMPTY_TREE
+from swarmd.ledger.objects import EMPTY_TREE, Objects
 from swarmd.ledger.signatures import SigningKey
 from swarmd.ledger.view import View, open_view
 from swarmd.schema.errors import SwarmError
@@ -61,9 +62,43 @@ class Connection:
         """Known only for a hub on this machine."""
         return isinstance(self.transport, Direct) and not self.transport.hub.has_daemon()
 
-    def say(self, view: View, statement: Statement, name: str, key: SigningKey) -> list[str]:
+    def own_objects(self) -> Objects:
+        """Those of the clone itself, where the hub is read in place."""
+        return (
+            self.transport.objects
+            if self.clone is None
+            else Objects(self.clone.git_dir / "objects")
+        )
+
+    def tree_of(self, revision: str) -> str:
+        """Of anything that Git can resolve here. The candidate's tree needs no fetch."""
+        folder = self.transport.git_dir if self.clone is None else self.clone.path
+        try:
+            return git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{tree}}")
+        except GitFailed:
+            with self.view() as view:
+                if view.candidate and view.candidate.tree == revision:
+                    return revision
+            raise SwarmError(
+                f"{revision!r} is no commit or tree here; fetch and name {refs.CANDIDATE_BRANCH}"
+            ) from None
+
+    def sandbox_paths(self) -> tuple[list[Path], list[Path]]:
+        """The folders that this machine's owner shows to checks, and those they must never see."""
+        git_dir = self.transport.git_dir if self.clone is None else self.clone.git_dir
+        try:
+            listed = git(git_dir, "config", "-z", "--type=path", "--get-all", "swarmd.sandboxPath")
+        except GitFailed:
+            listed = ""
+        hidden = [git_dir, self.transport.git_dir, Path.home() / ".ssh"]
+        hidden += [Path(folder) for folder in filter(None, [os.environ.get("SWARMD_KEYS")])]
+        return [Path(path) for path in listed.split("\0") if path], hidden
+
+    def say(
+        self, view: View, statement: Statement, name: str, key: SigningKey, text: str = ""
+    ) -> list[str]:
         """Sign and send a statement. Returns what the hub said to it."""
-        message = format_statement(statement)
+        message = format_statement(statement, text)
         payload = commit_payload(EMPTY_TREE, (), name, view.state.position.time, message)
         id_ = view.objects.stage_signed(payload, key)
         return self.transport.send(view, refs.INBOX + id_, id_)

@@ -1,26 +1,31 @@
 """Making a proposal's tip: from a patch, from files, or from what a clone has committed."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from swarmd.client.clone import Clone
 from swarmd.client.keys import Signing
-from swarmd.consensus.state import Proposal, State
-from swarmd.ledger import history, refs, trees
+from swarmd.consensus.proposal import Proposal
+from swarmd.consensus.state import State
+from swarmd.ledger import history, refs, trailers, trees
 from swarmd.ledger.commits import Commit, commit_payload, identity
 from swarmd.ledger.git import GitFailed, git
 from swarmd.ledger.merge import Conflict, merge_trees
 from swarmd.ledger.objects import Objects
 from swarmd.ledger.signatures import raw_key
+from swarmd.ledger.trial import trial_merge
+from swarmd.ledger.undoing import undone
 from swarmd.ledger.view import View
 from swarmd.schema.errors import Refused
+from swarmd.schema.values import require_name
 
 Files = Mapping[str, bytes | str | None]
 # Given a reader of the head's files, says which files change.
 Edit = Callable[[Callable[[str], bytes | None], State], Files]
+Trailers = Sequence[tuple[str, str]]
 
 
 def unused_name(state: State, text: str) -> str:
@@ -30,17 +35,51 @@ def unused_name(state: State, text: str) -> str:
     return next(name for name in names if name not in state.proposals)
 
 
-def changed_tree(view: View, git_dir: Path, patch: str | bytes | None, files: Files | Edit) -> str:
+def declaring(reverts: Iterable[str] | str = (), alternative_to: str | None = None) -> Trailers:
+    names = [reverts] if isinstance(reverts, str) else reverts
+    found = [(trailers.REVERTS, name) for name in dict.fromkeys(names)]
+    found += [(trailers.ALTERNATIVE_TO, alternative_to)] if alternative_to else []
+    return [(key, require_name(name, "proposal")) for key, name in found]
+
+
+def undone_by(view: View, tree: str) -> list[str]:
+    """The recent landings that putting this tree on the head would take back."""
+    objects, state = view.objects, view.state
+    objects.flush()  # libgit2 compares only stored files
+    differences = list(trees.between(objects, objects.commit(state.position.head).tree, tree))
+    return sorted({edit.proposal for edit in undone(objects, state, differences)})
+
+
+def reverted_tree(view: View, name: str) -> tuple[str, Proposal]:
+    """The head's tree without the last landing under this name, and that landing."""
+    objects, state = view.objects, view.state
+    latest = state.proposals.get(name)
+    known = [latest] if latest and latest.merge else [row for _, row in state.earlier.items()]
+    merges = {row.merge: row for row in known if row.name == name and row.merge}
+    if not merges:
+        raise Refused(f"no proposal {name!r} has landed; see `swarmd list --all`")
+    merge = objects.commit(max(merges, key=lambda id_: state.places[id_].landed))
+    head, before = (objects.commit(id_).tree for id_ in (state.position.head, merge.parents[0]))
+    try:
+        tree = merge_trees(objects, merge.tree, head, before)
+    except Conflict as conflict:
+        raise Refused(
+            f"later work builds on {name}: {conflict}. In a clone, resolve"
+            f" `git revert -m 1 {merge.id[:12]}`, then run `swarmd propose NAME --reverts {name}`"
+        ) from None
+    if tree == head:
+        raise Refused(f"nothing of {name} is left on {state.position.branch} to revert")
+    return tree, merges[merge.id]
+
+
+def edited_tree(view: View, git_dir: Path, patch: str | bytes | None, files: Files | Edit) -> str:
     """The head's tree with the patch applied and the files written."""
     objects, position = view.objects, view.state.position
     head = objects.commit(position.head).tree
     if callable(files):
         files = files(lambda path: trees.read_file(objects, head, path), view.state)
     tree = head if patch is None else _apply(git_dir, head, patch, position.branch)
-    tree = trees.edit(objects, tree, {str(path): _as_bytes(text) for path, text in files.items()})
-    if tree == head:
-        raise Refused(f"this would change nothing on {position.branch}, so no proposal was made")
-    return tree
+    return trees.edit(objects, tree, {str(path): _as_bytes(text) for path, text in files.items()})
 
 
 def sign_tip(
@@ -52,9 +91,12 @@ def sign_tip(
     parents: list[str],
     text: str,
     signer: Signing,
+    declared: Trailers = (),
 ) -> str:
     proposer, key = signer
-    message = f"{text.strip() or name}\n\n{history.NAME_TRAILER}{name}\n"
+    message = trailers.with_trailers(
+        text.strip() or name, [*_carried_over(state, name, declared), (trailers.NAME, name)]
+    )
     # A tip is recorded once ever, so the same change proposed again in one second is dated later.
     times = count(state.position.time)
     payloads = (commit_payload(tree, parents, proposer, time, message) for time in times)
@@ -62,33 +104,78 @@ def sign_tip(
     return objects.stage_signed(payload, key)
 
 
-def tip_from_head(clone: Clone, view: View, name: str, text: str | None, signer: Signing) -> str:
+def tip_from_head(
+    clone: Clone, view: View, name: str, text: str | None, signer: Signing, declared: Trailers
+) -> str:
     """HEAD itself if it can be the tip; else a signed commit on top, which rewrites none."""
     objects, state = Objects(clone.git_dir / "objects"), view.state
     head = objects.commit(clone.git("rev-parse", "--verify", "HEAD^{commit}"))
     if head.id in state.places:
         raise Refused(f"HEAD is already on {state.position.branch}; commit your change first")
     current = state.proposals[name] if name in state.undecided else None
-    if current and current.proposer == signer[0] and _stands_for(view, current, head.id, text):
+    stands = (
+        current is not None
+        and current.proposer == signer[0]
+        and _stands_for(view, current, head.id, text)
+        and _declares(view.objects.commit(current.tip), declared)
+    )
+    if current and stands and _merges(view, current):
+        return current.tip
+    tree, parents = _up_to_date(clone, objects, state, head)
+    if current and stands and parents == [head.id]:  # a real conflict, which no new tip cures
         return current.tip
 
-    signed = history.signer_if_any(head)
-    declared = history.declared_name(head)
+    signed, own = history.signer_if_any(head), trailers.declarations(head)
     previous = {row.tip for s in (state, view.recorded) if (row := s.undecided.get(name))}
-    tree, parents = _up_to_date(clone, objects, state, head)
     if (
         parents == [head.id]
         and signed is not None
         and signed.key == signer[1].public
         and signed.identity not in state.tips
         and text in (None, head.message.strip())
-        and (declared == name if declared else all(_is_ancestor(clone, tip) for tip in previous))
+        and _declares(head, _carried_over(state, name, declared))
+        and (own.name == name if own.name else all(_is_ancestor(clone, tip) for tip in previous))
     ):
         return head.id
+    if own.alternative_to and trailers.ALTERNATIVE_TO not in dict(declared):
+        declared = [*declared, (trailers.ALTERNATIVE_TO, own.alternative_to)]
     text = text or history.title_of(head)
-    tip = sign_tip(objects, state, name, tree=tree, parents=parents, text=text, signer=signer)
+    tip = sign_tip(
+        objects,
+        state,
+        name,
+        tree=tree,
+        parents=parents,
+        text=text,
+        signer=signer,
+        declared=declared,
+    )
     objects.flush()
     return tip
+
+
+def _carried_over(state: State, name: str, declared: Trailers) -> Trailers:
+    """With what the revision that this one replaces declared."""
+    if name not in state.undecided:
+        return declared
+    current = state.proposals[name]
+    rival = current.alternative_to or ""
+    keeps_rival = rival in state.undecided and trailers.ALTERNATIVE_TO not in dict(declared)
+    return list(
+        dict.fromkeys([*declaring(current.reverts, rival if keeps_rival else None), *declared])
+    )
+
+
+def _declares(commit: Commit, declared: Trailers) -> bool:
+    return all(value in trailers.values(commit, key) for key, value in declared)
+
+
+def _merges(view: View, proposal: Proposal) -> bool:
+    try:
+        trial_merge(view.objects, view.state, proposal)
+    except Refused:
+        return False
+    return True
 
 
 def _up_to_date(

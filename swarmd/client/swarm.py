@@ -1,60 +1,52 @@
 """`SwarmConsensus`: everything that a member does with a swarm."""
 
-import os
-from collections.abc import Callable
-from decimal import Decimal
-from typing import Self
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from swarmd.client import agents, proposing, reports, voting
-from swarmd.client.agents import AgentReport, RecordReport
+from swarmd.client import proposal_reports, proposing, reports, voting
+from swarmd.client.agents import AgentMethods
 from swarmd.client.audit import Audit, audit
-from swarmd.client.connection import Connection
-from swarmd.client.keys import KeyPath, Keys, Signing
-from swarmd.client.proposing import Edit, Files
-from swarmd.client.reports import EntryReport, Merge, ProposalReport, VoteReport, WeightReport
+from swarmd.client.base import Named
+from swarmd.client.keys import KeyPath, Signing
+from swarmd.client.policy_check import PolicyCheck, check_tree
+from swarmd.client.proposal_reports import (
+    Merge,
+    ProposalReport,
+    VoteReport,
+    find_proposal,
+    proposal_report,
+)
+from swarmd.client.proposing import Edit, Files, Trailers
+from swarmd.client.reports import EntryReport, WeightReport
+from swarmd.client.steering import Steering
 from swarmd.client.transports import push
-from swarmd.consensus.state import Proposal, State
+from swarmd.consensus.state import State
 from swarmd.hooks.admission import NO_DAEMON
-from swarmd.ledger import refs, trees
+from swarmd.ledger import refs, trailers, trees
 from swarmd.ledger.commits import attach
 from swarmd.ledger.hub import RefBusy
-from swarmd.ledger.locks import locked
 from swarmd.ledger.objects import COMMIT
 from swarmd.ledger.refs import Update
+from swarmd.ledger.trial import trial_merge
 from swarmd.ledger.view import View
-from swarmd.registry.gate import Verdict
-from swarmd.registry.health import SwarmHealth, health
 from swarmd.schema.config import Config, suite_path
 from swarmd.schema.errors import Misuse, Refused, SwarmError
-from swarmd.schema.statements import Choice, Fitness, Withdrawal
+from swarmd.schema.limits import MAX_TITLE_CHARS
+from swarmd.schema.statements import Choice, Withdrawal
 from swarmd.schema.values import require_name
 
-# A report stands for the very revision that it describes; a name, for the one last seen.
-Named = ProposalReport | str
+_Made = tuple[str, str, Trailers]  # a tip's tree, its text, and what it declares
 _Sent = tuple[str, str, list[str]]  # the name, the tip, and what the hub said
 _TRIES = 20
 
 
-class SwarmConsensus:
+class SwarmConsensus(Steering, AgentMethods):
     """A swarm, through its hub's folder, a clone, or the hub's address.
 
     `keys` is a folder of private keys named after members, or a mapping from name to key file.
     Failures raise `SwarmError`, whose message names the cause and the next step.
     """
-
-    def __init__(self, repo: str | os.PathLike[str] = ".", *, keys: Keys | None = None) -> None:
-        self.connection = Connection(repo, keys)
-
-    def close(self) -> None:
-        self.connection.index.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def propose(
         self,
@@ -64,24 +56,29 @@ class SwarmConsensus:
         *,
         files: Files | Edit | None = None,
         name: str | None = None,
+        reverts: Iterable[str] | str = (),
+        alternative_to: Named | None = None,
         key: KeyPath | None = None,
     ) -> ProposalReport:
         """Propose a diff, or whole files, against the protected branch. `change` describes it."""
         if code_diff is None and files is None:
             raise Misuse("give the change as code_diff= or files=")
-        transport = self.connection.transport
+        declared = proposing.declaring(reverts, str(alternative_to or ""))
 
-        def send(view: View, signer: Signing) -> _Sent:
-            state = view.state
-            free = require_name(name, "proposal") if name else proposing.unused_name(state, change)
-            tree = proposing.changed_tree(view, transport.git_dir, code_diff, files or {})
-            parents = [state.position.head]
-            tip = proposing.sign_tip(
-                view.objects, state, free, tree=tree, parents=parents, text=change, signer=signer
+        def make(view: View) -> _Made:
+            position = view.state.position
+            tree = proposing.edited_tree(
+                view, self.connection.transport.git_dir, code_diff, files or {}
             )
-            return free, tip, transport.send(view, refs.PROPOSALS + free, tip)
+            if tree == view.objects.commit(position.head).tree:
+                raise Refused(
+                    f"this would change nothing on {position.branch}, so no proposal was made"
+                )
+            # An edit is made from the head's own files, so whatever it takes back is meant.
+            meant = proposing.undone_by(view, tree) if callable(files) and code_diff is None else ()
+            return tree, change, [*declared, *proposing.declaring(meant)]
 
-        return self._propose(send, proposer, key)
+        return self._propose_tree(make, name, proposer, key)
 
     def propose_head(
         self,
@@ -89,6 +86,8 @@ class SwarmConsensus:
         message: str | None = None,
         proposer: str | None = None,
         *,
+        reverts: Iterable[str] | str = (),
+        alternative_to: Named | None = None,
         key: KeyPath | None = None,
     ) -> ProposalReport:
         """Propose, or revise `name` to, the commit that this clone has checked out."""
@@ -96,12 +95,57 @@ class SwarmConsensus:
         if clone is None:
             raise Misuse("a hub has no work to propose; clone it, commit there, and propose there")
         ref = refs.PROPOSALS + require_name(name, "proposal")
+        declared = proposing.declaring(reverts, str(alternative_to or ""))
 
         def send(view: View, signer: Signing) -> _Sent:
-            tip = proposing.tip_from_head(clone, view, name, message, signer)
+            tip = proposing.tip_from_head(clone, view, name, message, signer, declared)
             return name, tip, push(clone, Update(ref, view.waiting.tip_of(ref), tip))
 
         return self._propose(send, proposer, key)
+
+    def revert(
+        self,
+        landed: Named,
+        proposer: str | None = None,
+        *,
+        reason: str = "",
+        name: str | None = None,
+        key: KeyPath | None = None,
+    ) -> ProposalReport:
+        """Propose taking back the last landing under this name."""
+
+        def make(view: View) -> _Made:
+            tree, found = proposing.reverted_tree(view, str(landed))
+            text = f"Revert {found.name}\n\n{reason.strip() or found.title}"
+            return tree, text, proposing.declaring([found.name, *proposing.undone_by(view, tree)])
+
+        return self._propose_tree(make, name, proposer, key)
+
+    def ask(
+        self,
+        question: str,
+        proposer: str | None = None,
+        *,
+        topic: str | None = None,
+        details: str = "",
+        name: str | None = None,
+        key: KeyPath | None = None,
+    ) -> ProposalReport:
+        """Hold a vote with no code. Its outcome is filed under `.swarm/decisions/`."""
+        line = " ".join(question.split())
+        if not 0 < len(line) <= MAX_TITLE_CHARS:
+            raise Misuse(f"a question has 1 to {MAX_TITLE_CHARS} characters; give the rest with -m")
+        declared = [(trailers.QUESTION, "yes")]
+        declared += [(trailers.TOPIC, require_name(topic, "topic"))] if topic is not None else []
+
+        def make(view: View) -> _Made:
+            return (
+                view.objects.commit(view.state.position.head).tree,
+                f"{line}\n\n{details}",
+                declared,
+            )
+
+        return self._propose_tree(make, name, proposer, key)
 
     def vote(
         self,
@@ -129,8 +173,24 @@ class SwarmConsensus:
             id_ = view.objects.stage(COMMIT, attach(payload, signed))
             notes = self.connection.transport.send(view, refs.INBOX + id_, id_)
             now = view.state.position.time
-            report = reports.vote_report(view.objects, found, voter, vote, id_, now)
+            report = proposal_reports.vote_report(view.objects, found, voter, vote, id_, now)
             return replace(report, notes=tuple(notes))
+
+    def veto(
+        self,
+        proposal: Named,
+        member: str | None = None,
+        *,
+        reason: str = "",
+        key: KeyPath | None = None,
+    ) -> VoteReport:
+        """Reject the present revision, whichever was last seen, as a member with the veto role."""
+        with self.connection.view() as view:
+            member = self._signer(view, member, key)[0]
+            if not view.state.config.has_role(member, "veto"):
+                raise Refused(f"{member} lacks the veto role; a voter can still vote reject")
+            tip = find_proposal(view.state, str(proposal)).tip
+        return self.vote(str(proposal), "reject", member, reason=reason, revision=tip, key=key)
 
     def vote_payload(self, proposal: Named, vote: Choice, voter: str, *, reason: str = "") -> bytes:
         """The bytes to sign with `ssh-keygen -Y sign -n git`, where the key is elsewhere."""
@@ -141,11 +201,12 @@ class SwarmConsensus:
     def withdraw(
         self, proposal: Named, proposer: str | None = None, *, key: KeyPath | None = None
     ) -> ProposalReport:
-        with self.connection.view() as view:
-            found = self._find(view.state, proposal)
-            said = Withdrawal(view.state.position.genesis, found.name, found.revision, "yes")
-            notes = self.connection.say(view, said, *self._signer(view, proposer, key))
-        return replace(self._report(proposal), notes=tuple(notes))
+        def make(state: State) -> Withdrawal:
+            found = self._find(state, proposal)
+            return Withdrawal(state.position.genesis, found.name, found.revision, "yes")
+
+        notes = self._say(make, proposer, key)
+        return replace(self._report(proposal), notes=notes)
 
     def check_threshold(self, proposal: Named) -> bool:
         """Whether the votes pass it, even if it then could not land."""
@@ -160,12 +221,16 @@ class SwarmConsensus:
             found, recorded = self._find(view.state, proposal), view.recorded
             if found.undecided or recorded.revision(found.name, found.tip) != found:
                 return None
-            if found.merge is not None:  # the branch moves just after the ledger
+            if found.tip in recorded.unfiled and recorded.position.pause is None:
+                return None
+            if (
+                landed := found.filed[1] if found.filed else found.merge
+            ):  # the branch moves just after the ledger
                 head = self.connection.transport.head(recorded.position.branch) or ""
                 place = recorded.places.get(head)
-                if place is None or place.landed < recorded.places[found.merge].landed:
+                if place is None or place.landed < recorded.places[landed].landed:
                     return None
-            return reports.proposal_report(view, found)
+            return proposal_report(view, found)
 
         return self.connection.poll(outcome, timeout) or self._report(proposal)
 
@@ -184,10 +249,10 @@ class SwarmConsensus:
     def show(self, proposal: Named) -> ProposalReport:
         """The proposal's present revision with its diff. A later vote by name is for this one."""
         with self.connection.view() as view:
-            found = reports.find_proposal(view.state, str(proposal))
-            report = reports.proposal_report(view, found)
+            found = find_proposal(view.state, str(proposal))
+            report = proposal_report(view, found)
             self.connection.sightings.note(found.name, found.tip)
-            return replace(report, diff=reports.diff(view.objects, found))
+            return replace(report, diff=proposal_reports.diff(view.objects, found))
 
     def proposals(self, *, decided: bool = False) -> list[ProposalReport]:
         """The undecided proposals, or with `decided` the latest under every name; oldest first."""
@@ -196,11 +261,28 @@ class SwarmConsensus:
             names = [name for name, _ in (state.proposals if decided else state.undecided).items()]
             found = sorted((state.proposals[name] for name in names), key=lambda p: p.opened)
             self.connection.sightings.note_listed({p.name: p.tip for p in found if p.undecided})
-            return [reports.proposal_report(view, proposal) for proposal in found]
+            return [proposal_report(view, proposal) for proposal in found]
 
-    def weights(self) -> dict[str, WeightReport]:
+    def weights(self, topic: str | None = None) -> dict[str, WeightReport]:
         with self.connection.view() as view:
-            return reports.weights(view.state)
+            return reports.weights(view.state, topic)
+
+    def check_policy(
+        self, files: Files | Edit | None = None, *, proposal: Named | None = None
+    ) -> PolicyCheck:
+        """Try the configuration in force, or as these files or this proposal would leave it."""
+        with self.connection.view() as view:
+            if proposal is None:
+                git_dir = self.connection.transport.git_dir
+                return check_tree(view, proposing.edited_tree(view, git_dir, None, files or {}))
+            found = self._find(view.state, proposal)
+            if not found.undecided:
+                raise Refused(f"{found.name} is already {found.state}; see `swarmd list`")
+            try:
+                tree = trial_merge(view.objects, view.state, found).tree
+            except Refused as error:
+                return PolicyCheck(False, str(error), [], [])
+            return check_tree(view, tree, found.name)
 
     def config(self) -> Config:
         with self.connection.view() as view:
@@ -221,68 +303,32 @@ class SwarmConsensus:
     def verify(self, genesis: str | None = None, *, full: bool = False) -> Audit:
         return audit(self.connection, genesis, full)
 
-    def record(
+    def _propose_tree(
         self,
-        agent_id: str,
-        fitness: Decimal | float | str,
-        swarm: str | None = None,
-        evaluator: str | None = None,
-        *,
-        key: KeyPath | None = None,
-    ) -> RecordReport:
-        """Sign a fitness that was measured elsewhere."""
-        return self.send_fitness(
-            lambda state: agents.next_fitness(state, agent_id, fitness, swarm), evaluator, key
-        )
+        make: Callable[[View], _Made],
+        name: str | None,
+        proposer: str | None,
+        key: KeyPath | None,
+    ) -> ProposalReport:
+        """Propose one commit on the head."""
 
-    def send_fitness(
-        self, make: Callable[[State], Fitness], evaluator: str | None, key: KeyPath | None
-    ) -> RecordReport:
-        # Locked, so that two records made at once get two numbers.
-        with locked(self.connection.folder / "record.lock"), self.connection.view() as view:
-            said, signer = make(view.state), self._signer(view, evaluator, key)
-            self.connection.say(view, said, *signer)
-        return RecordReport(said.agent, said.swarm, said.record, Decimal(said.fitness), signer[0])
+        def send(view: View, signer: Signing) -> _Sent:
+            state, (tree, text, declared) = view.state, make(view)
+            free = require_name(name, "proposal") if name else proposing.unused_name(state, text)
+            parents = [state.position.head]
+            tip = proposing.sign_tip(
+                view.objects,
+                state,
+                free,
+                tree=tree,
+                parents=parents,
+                text=text,
+                signer=signer,
+                declared=declared,
+            )
+            return free, tip, self.connection.transport.send(view, refs.PROPOSALS + free, tip)
 
-    def gate(self, agent_id: str) -> Verdict:
-        return self.agent(agent_id).gate
-
-    def agent(self, agent_id: str) -> AgentReport:
-        with self.connection.view() as view:
-            return agents.agent_report(view.state.registry, agent_id)
-
-    def agents(self) -> list[AgentReport]:
-        with self.connection.view() as view:
-            registry = view.state.registry
-            return [agents.agent_report(registry, agent_id) for agent_id in registry.ids()]
-
-    def health(self) -> list[SwarmHealth]:
-        with self.connection.view() as view:
-            return health(view.state.registry)
-
-    def _signer(self, view: View, name: str | None, key: KeyPath | None) -> Signing:
-        return self.connection.keyring.signer(view.state.config, name, key)
-
-    def _find(self, state: State, proposal: Named) -> Proposal:
-        if isinstance(proposal, str):
-            return reports.find_proposal(state, proposal)
-        # One that was replaced before the daemon recorded it left no trace, and so has "moved".
-        found = state.revision(proposal.name, proposal.revision.partition("..")[2])
-        return found or self._reviewed(state, proposal, None)
-
-    def _reviewed(self, state: State, proposal: Named, revision: str | None) -> Proposal:
-        """The present revision, provided that it is the one that the caller has in mind."""
-        found = reports.find_proposal(state, str(proposal))
-        if isinstance(proposal, ProposalReport):
-            voting.require_revision(found, proposal.revision)
-        elif revision is None:
-            revision = self.connection.sightings.last(found.name)
-        voting.require_revision(found, revision)
-        return found
-
-    def _report(self, proposal: Named) -> ProposalReport:
-        with self.connection.view() as view:
-            return reports.proposal_report(view, self._find(view.state, proposal))
+        return self._propose(send, proposer, key)
 
     def _propose(
         self, send: Callable[[View, Signing], _Sent], proposer: str | None, key: KeyPath | None
@@ -300,9 +346,11 @@ class SwarmConsensus:
             found = view.state.revision(name, tip)
             if found is None:
                 raise Refused(f"another push took {name} at the same moment; propose it again")
-            report = reports.proposal_report(view, found)
+            report = proposal_report(view, found)
         self.connection.sightings.note(name, tip)
-        if report.waiting_for == [signer[0]]:  # nobody else could approve
+        if found.undecided and found.needs_own_vote and signer[0] not in found.ballots:
             voted = self.vote(report, "approve", signer[0], key=signer[1].path)
             notes, report = [*dict.fromkeys((*notes[:-1], *voted.notes))], self._report(report)
-        return replace(report, notes=tuple(notes or [f"{name}: unchanged; {found.tally}"]))
+        return replace(
+            report, notes=tuple(notes or [f"{name}: unchanged; {found.tally.in_full()}"])
+        )

@@ -29,6 +29,9 @@ class Direct:
         self.hub, self.objects, self.git_dir = hub, hub.objects, hub.path
         self.waiting, self.ledger = hub.waiting, hub.ledger
 
+    def ref(self, name: str) -> str | None:
+        return self.hub.ref(name)
+
     def head(self, branch: str) -> str | None:
         return self.hub.ref(refs.HEADS + branch)
 
@@ -59,9 +62,9 @@ class OverGit:
         self._refs: dict[str, str] = {}
 
     def waiting(self) -> Waiting:
-        """Fetches; `ledger` and `head` answer from the same fetch."""
+        """Fetches; `ledger`, `head` and `ref` answer from the same fetch."""
         ledger = self.clone.tracking(refs.LEDGER)
-        copied = ("HEAD", f"{refs.PROPOSALS}*", f"{refs.INBOX}*")
+        copied = ("HEAD", f"{refs.PROPOSALS}*", f"{refs.INBOX}*", f"{refs.CANDIDATE}*")
         found = self._fetch(f"+{refs.LEDGER}:{ledger}", *(f"+{r}:{COPY}{r}" for r in copied))
         self._refs = {name.removeprefix(COPY): id_ for name, id_ in found.items()}
         return Waiting.among(self._refs.items())
@@ -71,6 +74,9 @@ class OverGit:
 
     def head(self, branch: str) -> str | None:
         return self._refs.get("HEAD")
+
+    def ref(self, name: str) -> str | None:
+        return self._refs.get(name)
 
     def adapter(self, sha256: str) -> str | None:
         ref = refs.ADAPTERS + sha256

@@ -4,7 +4,7 @@ from base64 import b64decode
 from contextlib import suppress
 from typing import get_args
 
-from swarmd.consensus.state import Proposal
+from swarmd.consensus.proposal import Proposal
 from swarmd.ledger.commits import commit_payload
 from swarmd.ledger.objects import EMPTY_TREE
 from swarmd.ledger.signatures import Signature, raw_key

@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
-from swarmd.client.reports import ProposalReport
+from swarmd.client.proposal_reports import ProposalReport
 from swarmd.schema.values import CONTROL, format_decimal, printable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+reason_option = click.option("-m", "--message", "reason", default="", help="Give a reason.")
 _COLOURS = {
     "green": ("merged", "queued", "approve", "passed", "gain"),
     "red": ("rejected", "conflicted", "failed", "reject"),
@@ -54,6 +55,14 @@ def print_json(report: object) -> None:
     text = msgspec.json.format(encoded).decode()
     # JSON leaves some characters raw that a terminal would act on.
     click.echo(re.sub(CONTROL, lambda found: f"\\u{ord(found[0]):04x}", text))
+
+
+def print_notes(notes: Sequence[str], as_json: bool) -> None:
+    """What the hub answered to a statement."""
+    if as_json:
+        print_json({"notes": notes})
+    else:
+        say(*notes or ["This statement is already on its way."])
 
 
 def print_proposed(report: ProposalReport, as_json: bool) -> None:

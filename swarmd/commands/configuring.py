@@ -1,11 +1,10 @@
-"""Members, policy and suites. A command that changes them opens a proposal."""
+"""Members, roles and suites. A command that changes them opens a proposal."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypedDict, Unpack, get_args
 
 import click
-import msgspec
 
 from swarmd.client import SwarmConsensus, config_edits
 from swarmd.client.proposing import Edit, Files
@@ -33,8 +32,10 @@ def propose_edit(
     client: SwarmConsensus, change: str, files: Files | Edit, options: ProposalOptions
 ) -> None:
     signer, name, key = options["signer"], options["proposal"], options["key"]
+    # As an edit, it declares whatever it takes back.
+    edit: Edit = files if callable(files) else lambda _read, _state: files
     print_proposed(
-        client.propose(change, None, signer, files=files, name=name, key=key), options["as_json"]
+        client.propose(change, None, signer, files=edit, name=name, key=key), options["as_json"]
     )
 
 
@@ -49,9 +50,9 @@ def member() -> None:
 @click.option(
     "--role",
     "roles",
-    type=click.Choice(get_args(Role)),
+    metavar="ROLE",
     multiple=True,
-    help="The default is voter.",
+    help=f"{', '.join(get_args(Role))}, or one that the policy uses. The default is voter.",
 )
 @click.option("--email", "emails", multiple=True, help="Credit this author's imported commits.")
 @click.option("--base", metavar="WEIGHT", help="Below 1.0 for probation.")
@@ -74,13 +75,12 @@ def add_member(
 
 
 @member.command("remove")
-@click.argument("name")
+@click.argument("names", metavar="NAME...", nargs=-1, required=True)
 @proposal_options
-def remove_member(name: str, **options: Unpack[ProposalOptions]) -> None:
-    """Propose removing a member."""
-    propose_edit(
-        SwarmConsensus(), f"Remove member {name}", config_edits.remove_member(name), options
-    )
+def remove_members(names: Sequence[str], **options: Unpack[ProposalOptions]) -> None:
+    """Propose removing members. For up to f of them, n-f approvals override every other rule."""
+    edit = config_edits.remove_members(names)
+    propose_edit(SwarmConsensus(), f"Remove member {', '.join(names)}", edit, options)
 
 
 @member.command("keys")
@@ -97,37 +97,28 @@ def member_keys(as_json: bool) -> None:
 
 
 @click.group()
-def policy() -> None:
-    """Show the policy, or change it by vote."""
+def role() -> None:
+    """Give members a role, or take it away, by vote."""
 
 
-@policy.command("show")
-@json_option
-def show_policy(as_json: bool) -> None:
-    """Show every key with the value in force, defaults included."""
-    current = SwarmConsensus().config().policy
-    if as_json:
-        print_json(current)
-        return
-    rows = (
-        (
-            f"{table}.{key}",
-            msgspec.json.encode(value).decode().strip('"') if value is not None else None,
-        )
-        for table, values in msgspec.to_builtins(current).items()
-        for key, value in values.items()
-    )
-    print_table(("key", "value"), rows)
-
-
-@policy.command("set")
-@click.argument("assignments", metavar="TABLE.KEY=VALUE...", nargs=-1, required=True)
+@role.command("add")
+@click.argument("role")
+@click.argument("names", metavar="MEMBER...", nargs=-1, required=True)
 @proposal_options
-def set_policy(assignments: Sequence[str], **options: Unpack[ProposalOptions]) -> None:
-    """Propose new values. An empty value restores the default."""
-    tables = dict.fromkeys(assignment.partition(".")[0] for assignment in assignments)
-    change = f"Set {' and '.join(tables)} policy\n\n" + "\n".join(assignments)
-    propose_edit(SwarmConsensus(), change, config_edits.set_policy(assignments), options)
+def add_role(role: str, names: Sequence[str], **options: Unpack[ProposalOptions]) -> None:
+    """Propose a role for members, beside those that they have."""
+    edit = config_edits.change_roles(names, role, grant=True)
+    propose_edit(SwarmConsensus(), f"Give {', '.join(names)} the role {role}", edit, options)
+
+
+@role.command("remove")
+@click.argument("role")
+@click.argument("names", metavar="MEMBER...", nargs=-1, required=True)
+@proposal_options
+def remove_role(role: str, names: Sequence[str], **options: Unpack[ProposalOptions]) -> None:
+    """Propose taking a role from members."""
+    edit = config_edits.change_roles(names, role, grant=False)
+    propose_edit(SwarmConsensus(), f"Take the role {role} from {', '.join(names)}", edit, options)
 
 
 @click.group()

@@ -1,17 +1,30 @@
-"""What a member does: join, propose, vote, withdraw and wait."""
+"""What a member does: join, propose, ask, vote, withdraw and wait."""
+
+from collections.abc import Sequence
 
 import click
 
 from swarmd.client import SwarmConsensus
+from swarmd.client.proposal_reports import VoteReport
 from swarmd.client.voting import CHOICES
-from swarmd.commands.common import json_option, print_json, print_proposed, say, signer_options
+from swarmd.commands.common import (
+    json_option,
+    print_json,
+    print_proposed,
+    proposal_options,
+    reason_option,
+    say,
+    signer_options,
+)
 from swarmd.hooks.admission import NO_DAEMON
 from swarmd.schema.statements import Choice
 
 
 @click.command()
 @click.option("--as", "name", metavar="NAME", required=True, help="Your member name.")
-@click.option("--key", metavar="KEY", required=True, help="Your ed25519 key file.")
+@click.option(
+    "--key", metavar="KEY", required=True, help="Your key file, or key::PUBLIC-KEY for ssh-agent."
+)
 @json_option
 def join(name: str, key: str, as_json: bool) -> None:
     """In a clone: sign every commit with this key."""
@@ -32,19 +45,66 @@ def join(name: str, key: str, as_json: bool) -> None:
 @click.command()
 @click.argument("name")
 @click.option("-m", "--message", help="Describe the proposal; else HEAD's message does.")
+@click.option(
+    "--reverts", metavar="NAME", multiple=True, help="Declare that it undoes this landing."
+)
+@click.option("--alternative-to", metavar="NAME", help="Compete with this proposal: one lands.")
 @signer_options
 @json_option
 def propose(
-    name: str, message: str | None, signer: str | None, key: str | None, as_json: bool
+    name: str,
+    message: str | None,
+    reverts: Sequence[str],
+    alternative_to: str | None,
+    signer: str | None,
+    key: str | None,
+    as_json: bool,
 ) -> None:
     """Propose what this clone has committed, or revise the proposal NAME to it."""
-    print_proposed(SwarmConsensus().propose_head(name, message, signer, key=key), as_json)
+    proposed = SwarmConsensus().propose_head(
+        name, message, signer, reverts=reverts, alternative_to=alternative_to, key=key
+    )
+    print_proposed(proposed, as_json)
+
+
+@click.command()
+@click.argument("name")
+@reason_option
+@proposal_options
+def revert(
+    name: str, reason: str, proposal: str | None, signer: str | None, key: str | None, as_json: bool
+) -> None:
+    """Propose taking back the landed proposal NAME."""
+    print_proposed(
+        SwarmConsensus().revert(name, signer, reason=reason, name=proposal, key=key), as_json
+    )
+
+
+@click.command()
+@click.argument("question")
+@click.option("--topic", help="Weigh votes by history on this topic's paths.")
+@click.option("-m", "--message", "details", default="", help="Give details.")
+@proposal_options
+def ask(
+    question: str,
+    topic: str | None,
+    details: str,
+    proposal: str | None,
+    signer: str | None,
+    key: str | None,
+    as_json: bool,
+) -> None:
+    """Hold a vote with no code. Its outcome is filed under .swarm/decisions/."""
+    asked = SwarmConsensus().ask(
+        question, signer, topic=topic, details=details, name=proposal, key=key
+    )
+    print_proposed(asked, as_json)
 
 
 @click.command()
 @click.argument("name")
 @click.argument("choice", type=click.Choice(CHOICES, case_sensitive=False))
-@click.option("-m", "--message", "reason", default="", help="Give a reason.")
+@reason_option
 @click.option("--revision", metavar="R", help="The revision that you reviewed: BASE..TIP or TIP.")
 @signer_options
 @json_option
@@ -59,6 +119,20 @@ def vote(
 ) -> None:
     """Cast or change your vote. Refuses if the proposal has moved since this clone saw it."""
     cast = SwarmConsensus().vote(name, choice, signer, reason=reason, revision=revision, key=key)
+    _print_vote(cast, as_json)
+
+
+@click.command()
+@click.argument("name")
+@reason_option
+@signer_options
+@json_option
+def veto(name: str, reason: str, signer: str | None, key: str | None, as_json: bool) -> None:
+    """Reject a proposal, whatever its votes. Takes the veto role."""
+    _print_vote(SwarmConsensus().veto(name, signer, reason=reason, key=key), as_json)
+
+
+def _print_vote(cast: VoteReport, as_json: bool) -> None:
     if as_json:
         print_json(cast)
     else:
@@ -93,4 +167,6 @@ def wait(name: str, timeout: float | None, as_json: bool) -> None:
         say(f"{name}: merged with {tally} as {found.merge_commit[:10]}")
     else:
         say(f"{name}: {found.state}: {'; '.join(found.blocked_by)}")
+    if found.decision_file and not as_json:
+        say(f"The outcome is filed as {found.decision_file}.")
     raise SystemExit(0 if found.merge_commit else 1)

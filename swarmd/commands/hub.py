@@ -5,10 +5,12 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 
 import click
+from msgspec import structs
 
 from swarmd.client import SwarmConsensus
 from swarmd.client.transports import Direct
 from swarmd.commands.common import counted, json_option, print_json, say, to_decimal
+from swarmd.consensus.advice import spare_key_advice
 from swarmd.daemon import process
 from swarmd.ledger.hub import Hub, is_hub
 from swarmd.schema.errors import Misuse, SwarmError
@@ -18,7 +20,7 @@ port_option = click.option(
 )
 
 
-def _local_hub() -> Hub:
+def local_hub() -> Hub:
     """This folder, or the hub of this clone if that is on this machine."""
     if is_hub(Path.cwd()):
         return Hub(Path.cwd())
@@ -73,6 +75,13 @@ def _by_name(
     multiple=True,
     help="Start a member below 1.0, on probation.",
 )
+@click.option(
+    "--role",
+    "roles",
+    metavar="NAME=ROLE",
+    multiple=True,
+    help="Give a member a role beside voter, such as veto.",
+)
 @json_option
 def init(
     hub: Path,
@@ -81,6 +90,7 @@ def init(
     threshold: str,
     emails: Sequence[str],
     bases: Sequence[str],
+    roles: Sequence[str],
     as_json: bool,
 ) -> None:
     """Create a hub: the repository that members push to."""
@@ -90,17 +100,21 @@ def init(
 
     keys = _by_name("--member", members)
     addresses, weights = _by_name("--email", emails, keys), _by_name("--base", bases, keys)
+    granted = _by_name("--role", roles, keys)
     founders = {
         name: Founder(
             [read_public_key(path) for path in paths],
             addresses.get(name, ()),
             to_decimal(weights[name][-1]) if name in weights else None,
+            list(dict.fromkeys(["voter", *granted.get(name, ())])),
         )
         for name, paths in keys.items()
     }
     created = create_hub(hub, founders, source=source, threshold=threshold)
+    with SwarmConsensus(created.hub) as client:
+        advice = spare_key_advice(client.config())
     if as_json:
-        print_json(created)
+        print_json(structs.asdict(created) | {"advice": advice})
         return
     imported = f", with {created.imported_commits} imported commits" if source else ""
     say(
@@ -110,6 +124,7 @@ def init(
     )
     print_weights(created.weights)
     say(*(f"Left out {ref}: its name collides with swarmd's." for ref in created.left_out))
+    say(*(["", f"Advice: {advice}."] if advice else []))
     say("", f"Next: swarmd -C {shlex.quote(str(hub))} start")
 
 
@@ -120,7 +135,7 @@ def run(port: int | None, ready_fd: int | None) -> None:
     """Run the daemon in the foreground, logging to standard error."""
     from swarmd.workflows.serve import serve
 
-    serve(_local_hub(), port, ready_fd)
+    serve(local_hub(), port, ready_fd)
 
 
 @click.command()
@@ -128,14 +143,14 @@ def run(port: int | None, ready_fd: int | None) -> None:
 @json_option
 def start(port: int | None, as_json: bool) -> None:
     """Start the daemon in the background, and return once it serves."""
-    _start(_local_hub(), port, as_json)
+    _start(local_hub(), port, as_json)
 
 
 @click.command()
 @json_option
 def stop(as_json: bool) -> None:
     """Stop the daemon. The hub still accepts valid pushes."""
-    stopped = process.stop(_local_hub().folder)
+    stopped = process.stop(local_hub().folder)
     if as_json:
         print_json({"running": False, "stopped_pid": stopped and stopped.pid})
     else:
@@ -147,7 +162,7 @@ def stop(as_json: bool) -> None:
 @json_option
 def restart(port: int | None, as_json: bool) -> None:
     """Stop the daemon if it runs, then start it."""
-    hub = _local_hub()
+    hub = local_hub()
     stopped = process.stop(hub.folder)
     _start(hub, stopped.port if stopped and port is None else port, as_json)
 
@@ -167,7 +182,7 @@ def status(as_json: bool) -> None:
     from swarmd.commands.progress import describe
     from swarmd.workflows.status import status
 
-    now = status(_local_hub())
+    now = status(local_hub())
     if as_json:
         print_json(now)
     else:
@@ -183,6 +198,14 @@ def status(as_json: bool) -> None:
             f" {counted(now.unrecorded, 'event')} waiting",
             f"proposals  {now.open} open, {now.queued} queued",
         )
+        say(
+            *(
+                [f"paused     by {now.queue.paused_by}; `swarmd resume` ends it"]
+                if now.queue.paused_by
+                else []
+            )
+        )
+        say(*(f"checks     {line}" for line in now.queue.waiting_for))
         if activity.job:
             step = f": {describe(activity.progress)}" if activity.progress else ""
             say(f"working    {activity.job} {activity.agent_id}{step}")

@@ -6,8 +6,10 @@ from collections.abc import Mapping
 import click
 
 from swarmd.client import SwarmConsensus
-from swarmd.client.reports import ProposalReport, WeightReport
+from swarmd.client.proposal_reports import ProposalReport
+from swarmd.client.reports import WeightReport
 from swarmd.commands.common import counted, json_option, print_json, print_table, say
+from swarmd.consensus.scope import DEFAULT_RULE
 from swarmd.schema.errors import Misuse
 from swarmd.schema.values import printable
 
@@ -25,10 +27,14 @@ def list_proposals(decided: bool, as_json: bool) -> None:
     elif found:
         print_table(
             ("name", "state", "proposer", "approve", "needs", "title"),
-            ((p.name, p.state, p.proposer, _share(p), p.needed_weight, p.title) for p in found),
+            ((p.name, p.state, p.proposer, _share(p), _needs(p), p.title) for p in found),
         )
     else:
         say(f"No {'' if decided else 'undecided '}proposals. Make one with `swarmd propose NAME`.")
+
+
+def _needs(found: ProposalReport) -> object:
+    return found.needed_weight or counted(found.min_approvals, "approval")
 
 
 @click.command()
@@ -44,16 +50,25 @@ def show(name: str, as_json: bool) -> None:
         "proposal": f"{found.name} ({found.state})",
         "proposer": found.proposer,
         "revision": found.revision,
-        "approve": f"{_share(found)}, needs {found.needed_weight}",
+        "topic": found.topic,
+        "approve": f"{_share(found)}, needs {found.needed_weight}"
+        if found.needed_weight
+        else _share(found),
         "approvals": f"{found.approvals}, needs {found.min_approvals}",
         "deadline": found.deadline if found.undecided else None,
         "waiting for": ", ".join(found.waiting_for),
+        "reverts": ", ".join(found.reverts),
+        "instead of": found.alternative_to,
+        "rivals": ", ".join(found.rivals),
         "merge": found.merge_commit,
+        "filed as": found.decision_file,
     }
     say(*(f"{label:<12}{value}" for label, value in facts.items() if value))
     say(*(f"{'blocked by':<12}{' '.join(blocker.splitlines())}" for blocker in found.blocked_by))
-    # Indented, so that a description cannot pass for one of the lines above.
-    say("", *(f"    {line}".rstrip() for line in found.description.splitlines()), "")
+    _quote(found.description)
+    if [rule.rule for rule in found.rules] != [DEFAULT_RULE]:
+        _print_rules(found)
+    _print_checks(found)
     if found.votes:
         rows = (
             (v.voter, v.vote, v.weight, "voted both ways" if v.contradicted_by else v.reason)
@@ -65,16 +80,50 @@ def show(name: str, as_json: bool) -> None:
     click.echo("\n".join(click.style(line, fg=_DIFF_COLOURS.get(line[:1])) for line in lines))
 
 
+def _quote(text: str) -> None:
+    """Indented, so that it cannot pass for swarmd's own lines."""
+    say("", *(f"    {line}".rstrip() for line in text.splitlines()), "")
+
+
+def _print_rules(found: ProposalReport) -> None:
+    rows = (
+        (
+            r.rule,
+            "yes" if r.met else "no",
+            f"{r.approvals} of {r.voters}, needs {r.min_approvals}",
+            f"{r.approve_weight} of {r.total_weight}, needs {r.needed_weight}"
+            if r.needed_weight
+            else None,
+        )
+        for r in found.rules
+    )
+    print_table(("rule", "met", "approvals", "weight"), rows)
+    say("")
+
+
+def _print_checks(found: ProposalReport) -> None:
+    if not found.checks:
+        return
+    rows = ((c.check, c.state, c.signer, c.coverage, c.quality, c.tree) for c in found.checks)
+    print_table(("check", "state", "by", "coverage", "quality", "tree"), rows)
+    say("")
+    for check in found.checks:
+        if check.log:
+            say(f"The log of {check.check}:")
+            _quote(check.log)
+
+
 def _share(found: ProposalReport) -> str:
     percent = f" ({found.approve_weight / found.total_weight:.0%})" if found.total_weight else ""
     return f"{found.approve_weight} of {found.total_weight}{percent}"
 
 
 @click.command()
+@click.option("--topic", help="Count only history on this topic's paths.")
 @json_option
-def weights(as_json: bool) -> None:
+def weights(topic: str | None, as_json: bool) -> None:
     """Show each member's weight and how it was earned."""
-    (print_json if as_json else print_weights)(SwarmConsensus().weights())
+    (print_json if as_json else print_weights)(SwarmConsensus().weights(topic))
 
 
 def print_weights(found: Mapping[str, WeightReport]) -> None:

@@ -43,14 +43,20 @@ def doctor(as_json: bool) -> None:
     help="The lost hub's node key. Without it, members must name a new one.",
 )
 @click.option("--genesis", metavar="ID", help="Refuse any other swarm.")
+@click.option("--entry", metavar="ID", help="End the ledger here, if the node went bad after it.")
 @json_option
 def restore(
-    hub: Path, source: str, node_key: Path | None, genesis: str | None, as_json: bool
+    hub: Path,
+    source: str,
+    node_key: Path | None,
+    genesis: str | None,
+    entry: str | None,
+    as_json: bool,
 ) -> None:
     """Build a hub out of a copy of one that is lost."""
     from swarmd.workflows.restore import restore_hub
 
-    made = restore_hub(hub, source, node_key=node_key, genesis=genesis)
+    made = restore_hub(hub, source, node_key=node_key, genesis=genesis, entry=entry)
     if as_json:
         print_json(made)
         return
@@ -71,7 +77,7 @@ def restore(
         say(f"Next: {start}")
     else:
         say(
-            "The hub has a new node key. Each member must now run, in a clone of this hub:",
+            "The hub has a new node key. All but f voters must now run, in a clone of this hub:",
             f"    swarmd node replace '{made.new_node_key}'",
             f"Then: {start}",
         )

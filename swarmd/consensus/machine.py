@@ -1,152 +1,167 @@
 """The rules. The hook, the daemon, `show` and `verify` all run this one state machine.
 
 A `Step` makes one ledger entry. Its inputs are the entry's time, proposals, signed statements and
-the node's attempts to land; its outputs are the next state and the events that the entry must hold.
+the node's moves in the queue; its outputs are the next state and the events that the entry holds.
 
     proposed -> open <-> queued -> merged | conflicted | failed
-                  |        |
+                  |        |                               |
+                  |        |<------------- retry ----------+
                   +--------+-----> rejected | expired | withdrawn | superseded
 
 1. Whatever has reached its deadline expires.
 2. Proposals and statements are taken in turn. One that breaks a rule raises `Refused` and
    changes nothing.
 3. Votes are counted after all of them, so a vote and its change in one entry count as the change.
-4. Queued proposals land one by one. A landing that changes the configuration has every undecided
-   proposal weighed and counted again before the next.
-5. The gate's new decisions are recorded.
+4. Queued proposals that nothing holds land one by one. Those that need checks form a batch, which
+   is open until the head's tree has passed all their checks. No entry ends with a batch open.
+5. A change of configuration has every undecided proposal weighed and counted again.
+6. The gate's new decisions are recorded.
 """
 
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from swarmd.consensus.ballots import Ballot, cast
-from swarmd.consensus.facts import History, Landing, Revision
-from swarmd.consensus.reputation import DAY_S, NOTHING, Earned
-from swarmd.consensus.state import Ending, Place, Position, Proposal, State, Undecided
-from swarmd.consensus.tally import Tally, electorate, tally
-from swarmd.schema import events
+from swarmd.consensus import control, credit, judging, opening
+from swarmd.consensus.ballots import cast
+from swarmd.consensus.facts import History, Landing, Past, Revision
+from swarmd.consensus.proposal import Ending, Proposal
+from swarmd.consensus.scores import Score, score
+from swarmd.consensus.state import Contest, Edit, Place, Position, State, Undecided
+from swarmd.schema import events, statements
 from swarmd.schema.config import Config
 from swarmd.schema.errors import Early, Moot, Refused
-from swarmd.schema.statements import Fitness, Signer, Statement, Vote, Withdrawal
-from swarmd.schema.values import EXACT, Weight, format_weight
+from swarmd.schema.limits import MAX_EDITS_PER_PATH, MAX_RIVALS
+from swarmd.schema.statements import Retry, Signer, Statement, Vote, Withdrawal
+from swarmd.schema.values import format_weight
 
 
 class Step:
-    def __init__(self, state: State, time: int) -> None:
-        self.state, self.time = state, time
+    def __init__(self, state: State, time: int, past: Past) -> None:
+        self.state, self.time, self._past = state, time, past
         self.events: list[events.Event] = []
+        # Who has named each new node key. Only the entry that such a key signs records them.
+        self.endorsers: dict[str, dict[str, Signer]] = {}
         self._uncounted: set[str] = set()
         self._ungated: set[str] = set()
+        self._batch: list[Proposal] = []
         if state.founded:
             if time < state.position.time:
                 raise Refused(f"its time {time} is before the last entry's, {state.position.time}")
             state.position = replace(state.position, time=time)
+            self.node = state.config.node  # who signs this entry
             self._expire()
 
     def found(self, branch: str, history: History) -> None:
         state, head = self.state, history.chain[-1]
         if state.founded:
             raise Refused("the swarm is already founded")
-        state.position = Position("", "", 0, self.time, branch, head, len(history.chain) - 1)
+        state.position = Position("", "", 0, self.time, branch, head, len(history.chain) - 1, head)
         state.chain.changes.update((str(height), id_) for height, id_ in enumerate(history.chain))
         state.places.changes.update(history.places)
         state.authors.changes.update(history.authors)
-        self._adopt(history.config)
+        self.adopt(history.config)
+        self.node = state.config.node
         self.events.append(events.Founded(branch, head))
 
     def signer_name(self, signer: Signer) -> str:
-        name = self.state.config.owners.get(signer.key)
-        if name is None:
-            raise Refused(
-                f"the key {signer.key} belongs to no member; a member can propose it with"
-                " `swarmd member add`"
-            )
-        return name
+        config = self.state.config
+        if (name := config.owners.get(signer.key)) is not None:
+            return name
+        if signer.key in config.revoked:
+            raise Refused(f"the key {signer.key} was revoked; sign with another")
+        raise Refused(
+            f"the key {signer.key} belongs to no member; a member can propose it with"
+            " `swarmd member add`"
+        )
 
     def propose(self, name: str, revision: Revision) -> None:
-        state, policy = self.state, self.state.config.policy
-        proposer = self.signer_name(revision.tip)
-        if (earlier := state.tips.get(revision.tip.identity)) is not None:
-            raise Refused(f"this tip was already proposed, as {earlier}; sign a new commit")
-        if revision.tip.identity in state.landed:
-            raise Refused("this tip is a copy of a commit that has landed; sign a new commit")
-        if revision.declared_name not in (None, name):
-            raise Refused(f"the tip's trailer names the proposal {revision.declared_name!r}")
-        if revision.size_bytes > policy.limits.max_bytes:
-            raise Refused(f"it adds over {policy.limits.max_bytes} bytes (limits.max_bytes)")
-        previous = state.proposals[name] if name in state.undecided else None
-        if previous is not None:
-            self._require_may_revise(previous, proposer, revision)
-            self._close(previous, "superseded", "a new revision replaced it")
-        elif (state.open_counts.get(proposer) or 0) >= policy.limits.max_open_proposals:
-            raise Refused(
-                f"{proposer} has {policy.limits.max_open_proposals} open proposals"
-                " (limits.max_open_proposals); withdraw one first"
-            )
-
-        tip, weights = revision.tip.commit, self._weights(proposer)
-        deadline = self.time + int(EXACT.multiply(policy.consensus.deadline_days, DAY_S))
+        state, proposer = self.state, self.signer_name(revision.tip)
+        proposal, change = opening.opened(state, name, proposer, revision)
+        if name in state.undecided:
+            self._close(state.proposals[name], "superseded", "a new revision replaced it")
         if (replaced := state.proposals.get(name)) is not None:
             state.earlier[replaced.tip] = replaced
-        state.proposals[name] = Proposal(
-            name=name,
-            proposer=proposer,
-            base=revision.base,
-            tip=tip,
-            title=revision.title,
-            changes_config=revision.changes_config,
-            opened=self.time,
-            deadline=deadline,
-            weights=weights,
-            ballots={},
-            tally=self._tally(weights, {}, revision.changes_config),
-        )
-        state.undecided[name] = Undecided(tip, deadline, None)
-        state.tips[revision.tip.identity] = name
-        state.open_counts[proposer] = (state.open_counts.get(proposer) or 0) + 1
-        soonest = min(deadline, state.position.next_deadline or deadline)
-        state.position = replace(state.position, next_deadline=soonest)
-        self.events.append(events.Proposed(proposer, name, revision.base, tip))
+        state.changes[name], state.tips[revision.tip.identity] = change, name
+        self._open(proposal)
+        if proposal.contest is not None:
+            contest = state.contests.get(proposal.contest)
+            if contest is None:
+                first = state.proposals[proposal.alternative_to or ""]
+                state.keep(replace(first, contest=proposal.contest))
+                contest = Contest((first.name,))
+            state.contests[proposal.contest] = Contest(tuple(sorted({*contest.names, name})))
+        self.events.append(events.Proposed(proposer, name, revision.base, proposal.tip))
 
     def hear(self, said: Statement, signer: Signer, replaced: Sequence[Signer] = ()) -> None:
         """Take a statement. `replaced` holds the votes that a changed vote descends from."""
         state = self.state
         if said.genesis != state.position.genesis:
             raise Refused(f"it is for another hub; this one's genesis is {state.position.genesis}")
-        name = self.signer_name(signer)
-        if isinstance(said, Vote):
-            self._vote(name, said, signer, replaced)
-            return
         if signer.identity in state.heard:
             raise Moot("this statement is already recorded")
-        if isinstance(said, Withdrawal):
-            self._withdraw(name, said, signer)
-        elif isinstance(said, Fitness):
-            self.events.append(state.registry.score(name, said, signer.commit))
-            self._ungated.add(said.agent)
-        else:
-            trained = state.registry.train(name, said, signer.commit)
-            # A pass stands in the ledger before the job that it starts.
-            self.events.extend(filter(None, (state.registry.record_gate(said.agent), trained)))
+        name = self.signer_name(signer)
+        match said:
+            case Vote():
+                self._vote(name, said, signer, replaced)
+                return
+            case statements.Succession():
+                control.require_endorsement(state, name, said)
+                self.endorsers.setdefault(said.node_key, {})[name] = signer
+                return
+            case Withdrawal():
+                self._withdraw(name, said, signer)
+            case Retry():
+                self._retry(name, said, signer)
+            case statements.CheckResult():
+                self.events.append(state.checks.report(name, said, signer))
+            case statements.Pause():
+                self.events.append(control.pause(state, name, said, signer))
+            case statements.Resumption():
+                self.events.append(control.resume(state, name, said, signer))
+            case statements.Revocation():
+                config = control.without_key(state.config, name, signer.key)
+                self.events.append(events.Revoked(signer.commit, name))
+                self.adopt(config)
+            case statements.Fitness():
+                self.events.append(state.registry.score(name, said, signer.commit))
+                self._ungated.add(said.agent)
+            case statements.TrainingReport():
+                trained = state.registry.train(name, said, signer.commit)
+                # A pass stands in the ledger before the job that it starts.
+                self.events.extend(filter(None, (state.registry.record_gate(said.agent), trained)))
         state.heard[signer.identity] = True
 
+    def replace_node(self, key: str) -> None:
+        state = self.state
+        named = sorted(self.endorsers.get(key, {}).items())
+        endorsers = {name: by for name, by in named if state.config.owners.get(by.key) == name}
+        state.config = control.with_node_key(state.config, key, endorsers)
+        self.endorsers.clear()
+        self.node = state.config.node
+        self.events += [events.Endorsed(by.commit, name) for name, by in endorsers.items()]
+        self.events.append(events.Replaced(self.node[0], key.split()[1]))
+
     def count(self) -> None:
-        """Tally every proposal whose votes or weights have changed."""
+        """Judge every proposal whose votes or weights have changed."""
         state = self.state
         for name in sorted(self._uncounted):
             proposal = state.proposals[name]
             if not proposal.undecided:
                 continue
-            result = self._tally(proposal.weights, proposal.ballots, proposal.changes_config)
-            proposal = replace(proposal, tally=result, state="queued" if result.passes else "open")
-            if result.can_pass:
-                state.proposals[name] = proposal
-                waiting = state.undecided[name]
+            standing, waiting = judging.standing(state, proposal), state.undecided[name]
+            if not standing.can_pass:
+                self._close(proposal, "rejected", judging.why_rejected(standing))
+            elif standing.passes:
+                passed = proposal.passed or self.time
+                state.keep(replace(proposal, standing=standing, state="queued", passed=passed))
                 since = waiting.queued_in or state.position.entries
-                state.undecided[name] = replace(waiting, queued_in=since if result.passes else None)
+                state.undecided[name] = replace(waiting, queued_in=since)
             else:
-                self._close(proposal, "rejected", "too many members reject it for it to pass")
+                state.keep(
+                    replace(proposal, standing=standing, state="open", passed=None, rivals={})
+                )
+                state.undecided[name] = replace(waiting, queued_in=None)
         self._uncounted.clear()
 
     def queued(self, name: str) -> Proposal:
@@ -156,34 +171,112 @@ class Step:
         if proposal is None:
             raise Refused(f"{name} was never proposed")
         if proposal.state != "queued":
-            raise Refused(f"{name} cannot land: it is {proposal.state} with {proposal.tally}")
+            why = "; ".join((proposal.tally.in_full(), *proposal.standing.unmet))
+            raise Refused(f"{name} cannot land: it is {proposal.state} with {why}")
         return proposal
 
+    def ready(self, name: str) -> Proposal:
+        """The proposal, if it passes and nothing holds it."""
+        proposal = self.queued(name)
+        if hold := next(judging.holds(self.state, proposal), None):
+            raise Refused(f"{name} cannot land: {hold}")
+        return proposal
+
+    def name_rivals(self, name: str, rivals: Sequence[str]) -> None:
+        """Only as it passes, so that nothing opened later can make it wait."""
+        state, proposal = self.state, self.queued(name)
+        if proposal.rivals or state.undecided[name].queued_in != state.position.entries:
+            raise Refused(f"the rivals of {name} may be named only once, as it passes")
+        others = sorted(set(rivals) - {name})
+        if not 0 < len(others) <= MAX_RIVALS or any(n not in state.undecided for n in others):
+            raise Refused(f"the rivals of {name} must be 1 to {MAX_RIVALS} undecided proposals")
+        state.keep(replace(proposal, rivals={n: state.undecided[n].tip for n in others}))
+        self.events.append(events.Rivalled(name, ",".join(others)))
+
+    def score(self, name: str, tree: str) -> Score:
+        """`tree` is what the proposal gives by itself on the present head."""
+        proposal = self.queued(name)
+        findings = self.state.checks.findings(tree, proposal.checks)
+        if not findings.passed:
+            raise Refused(f"{name} has no score, since its tree {tree} has not passed its checks")
+        return score(self.state, proposal, findings.reports)
+
+    def compare(self, winner: tuple[str, str], loser: tuple[str, str]) -> None:
+        """Each is a name with its tree, as `score` takes them."""
+        best, other = self.score(*winner), self.score(*loser)
+        if best.total < other.total or winner[0] == loser[0]:
+            raise Refused(f"{winner[0]} does not score above {loser[0]}")
+        compared = events.Compared(winner[0], loser[0], *best.texts(), *other.texts())
+        self.state.keep(replace(self.state.proposals[loser[0]], lost=compared))
+        self.events.append(compared)
+
     def fail_to_land(self, name: str, ending: Ending, cause: str) -> None:
+        self._require_no_batch()
         self._close(self.queued(name), ending, cause)
 
+    def fail_check(self, name: str, tree: str) -> None:
+        """`tree` is what the proposal gives by itself, so nothing else can be to blame."""
+        proposal, findings = self.queued(name), self.state.checks.findings(tree, ())
+        if not findings.failures:
+            raise Refused(f"{name} merges cleanly, and no check has failed on its tree {tree}")
+        self.state.checks.spend(findings.failures)
+        self.state.keep(replace(proposal, reports=findings.reports))
+        checks = ", ".join(dict.fromkeys(report.check for report in findings.failures))
+        self.fail_to_land(name, "failed", f"it failed the check {checks}")
+
     def land(self, name: str, landing: Landing) -> None:
-        state, proposal, merge = self.state, self.queued(name), landing.merge.commit
-        self._end(replace(proposal, merge=merge), "merged", None)
+        state, proposal, merge = self.state, self.ready(name), landing.merge.commit
+        filed = (landing.filed_as, merge) if landing.filed_as else None
+        self._end(replace(proposal, merge=merge, filed=filed), "merged", None)
         weights = map(format_weight, (proposal.tally.approve, proposal.tally.total))
         self.events.append(events.Merged(name, *[*weights, merge]))
-
-        height = state.position.height + 1
-        state.position = replace(state.position, head=merge, height=height)
-        state.chain[str(height)] = merge
-        state.places[merge] = Place(height, height)
-        state.landed[landing.merge.identity] = True
-        for commit in landing.commits:
-            state.places[commit.id] = Place(commit.base_height, height)
-            carried = state.tips.get(commit.signer.identity) if commit.signer else None
-            if carried and carried in state.undecided and state.undecided[carried].tip == commit.id:
-                self._close(state.proposals[carried], "superseded", f"its commits came with {name}")
-        self._credit(proposal, landing)
+        self._move_head(name, landing)
+        self._close_outrun(proposal, landing)
+        credit.credit_landing(
+            state, None if proposal.is_question else proposal.proposer, landing, self._past
+        )
+        if self._batch or proposal.checks:
+            self._join_batch(proposal, landing.tree)
         if landing.config is not None:
-            self._adopt(landing.config)
+            self.adopt(landing.config.after(state.config))
+
+    def unfiled(self, tip: str) -> Proposal:
+        """The question that did not pass, if its outcome may be filed now."""
+        self.count()
+        self._require_no_batch()
+        state = self.state
+        question = (
+            state.revision(state.unfiled.get(tip) or "", tip) if tip in state.unfiled else None
+        )
+        if question is None or state.position.pause is not None:
+            raise Refused(f"no question {tip} waits to be filed, or landing is paused")
+        return question
+
+    def file(self, tip: str, landing: Landing) -> None:
+        question, commit = self.unfiled(tip), landing.merge.commit
+        del self.state.unfiled[tip]
+        self.state.keep(replace(question, filed=(landing.filed_as or "", commit)))
+        self.events.append(events.Filed(question.name, question.state, tip, commit))
+        self._move_head(question.name, landing)
+
+    def adopt(self, config: Config) -> None:
+        self._require_no_batch()
+        state = self.state
+        state.config = config
+        credit.credit_members(state, self._past)
+        self._ungated.update(state.registry.ids())
+        if (pause := state.position.pause) and not control.may_pause(config, pause.by):
+            state.position = replace(state.position, pause=None)
+        for name, _ in state.undecided.items():
+            proposal = judging.weighed(state, state.proposals[name])
+            state.keep(proposal)
+            self._uncounted.add(name)
+            if not config.may_propose(proposal.proposer):
+                self._close(proposal, "rejected", "its proposer was removed")
 
     def finish(self) -> list[events.Event]:
         self.count()
+        self._require_no_batch()
         registry = self.state.registry
         self.events.extend(filter(None, map(registry.record_gate, sorted(self._ungated))))
         self._ungated.clear()
@@ -197,17 +290,17 @@ class Step:
             old, genesis=old.genesis or entry, entry=entry, entries=old.entries + 1
         )
 
-    def _require_may_revise(self, previous: Proposal, proposer: str, revision: Revision) -> None:
-        if proposer != previous.proposer:
-            raise Refused(f"only {previous.proposer} may revise {previous.name}; pick another name")
-        # Otherwise anyone could reset a proposal to any commit that its author ever signed.
-        if previous.tip not in revision.commits and revision.declared_name is None:
-            raise Refused(
-                "a tip that does not descend from the previous one needs the trailer"
-                f" `Proposal: {previous.name}`; `swarmd propose` adds it"
-            )
+    def _open(self, proposal: Proposal) -> None:
+        state, name, deadline = self.state, proposal.name, proposal.deadline
+        proposal = judging.weighed(state, proposal)
+        state.proposals[name] = proposal
+        state.undecided[name] = Undecided(proposal.tip, deadline, None)
+        state.open_counts[proposal.proposer] = (state.open_counts.get(proposal.proposer) or 0) + 1
+        soonest = min(deadline, state.position.next_deadline or deadline)
+        state.position = replace(state.position, next_deadline=soonest)
+        self._uncounted.add(name)
 
-    def _named_by(self, said: Vote | Withdrawal) -> Proposal:
+    def _named_by(self, said: Vote | Withdrawal | Retry) -> Proposal:
         proposal = self.state.proposals.get(said.proposal)
         if proposal is None:
             raise Early(f"there is no proposal {said.proposal}; see `swarmd list`")
@@ -215,34 +308,71 @@ class Step:
             raise Early(f"{proposal.name} is at another revision; review {proposal.revision}")
         return proposal
 
+    def _may_land(self, proposal: Proposal) -> bool:
+        return proposal.undecided or (proposal.failed_a_check and self.time < proposal.deadline)
+
     def _vote(self, voter: str, said: Vote, signer: Signer, replaced: Sequence[Signer]) -> None:
-        config, proposal = self.state.config, self._named_by(said)
-        if not config.has_role(voter, "voter"):
-            raise Refused(f"{voter} does not have the voter role")
-        if voter == proposal.proposer and len(config.voters) > 1:
-            raise Refused(f"{voter} proposed {proposal.name}, and so cannot vote on it")
-        if not proposal.undecided:
+        state, proposal = self.state, self._named_by(said)
+        # A retry brings its votes back, so they must stay open to change, and it to a veto.
+        if not self._may_land(proposal):
             raise Moot(f"{proposal.name}: already {proposal.state}; this vote is not needed")
-        if any(config.owners.get(earlier.key) != voter for earlier in replaced):
+        weights = (
+            proposal.weights if proposal.undecided else judging.weighed(state, proposal).weights
+        )
+        if voter not in weights:
+            raise Refused(f"{voter} does not have the voter role, or another that votes on this")
+        if voter == proposal.proposer and not proposal.needs_own_vote:
+            if proposal.scope.may_evict and said.vote == "approve":
+                raise Moot(f"{voter} proposed {proposal.name}, which counts as approving it")
+            raise Refused(f"{voter} proposed {proposal.name}, and so cannot vote on it")
+        if any(state.config.owners.get(earlier.key) != voter for earlier in replaced):
             raise Refused("a vote's parent must be your own earlier vote on this revision")
         ballot = cast(proposal.ballots.get(voter), said.vote, signer, replaced, self.time)
-        ballots = proposal.ballots | {voter: ballot}
-        self.state.proposals[proposal.name] = replace(proposal, ballots=ballots)
+        if not proposal.undecided:
+            proposal = replace(proposal, weights=proposal.weights | {voter: weights[voter]})
+        state.keep(replace(proposal, ballots=proposal.ballots | {voter: ballot}))
         self._uncounted.add(proposal.name)
         if ballot.contradicted_by is not None:
             self.events.append(events.Equivocated(signer.commit, voter, proposal.name))
         else:
-            weight = format_weight(proposal.weights[voter])
+            weight = format_weight(weights[voter])
             self.events.append(events.Voted(signer.commit, voter, said.vote, proposal.name, weight))
 
     def _withdraw(self, name: str, said: Withdrawal, signer: Signer) -> None:
-        proposal = self._named_by(said)
+        proposal, cause = self._named_by(said), f"{name} withdrew it"
         if name != proposal.proposer:
             raise Refused(f"only {proposal.proposer} may withdraw {proposal.name}")
-        if not proposal.undecided:
+        if not self._may_land(proposal):
             raise Moot(f"{proposal.name}: already {proposal.state}; there is nothing to withdraw")
-        self._end(proposal, "withdrawn", f"{name} withdrew it")
+        if proposal.undecided:
+            self._end(proposal, "withdrawn", cause)
+        else:
+            self.state.keep(replace(proposal, state="withdrawn", cause=cause))
         self.events.append(events.Withdrew(signer.commit, name, proposal.name))
+
+    def _retry(self, name: str, said: Retry, signer: Signer) -> None:
+        state, proposal = self.state, self._named_by(said)
+        if said.retry <= proposal.retries:
+            raise Moot(f"{proposal.name}: already retried")
+        if reason := judging.why_no_retry(state, proposal):
+            raise Refused(f"{proposal.name} cannot be retried: {reason}")
+        if said.retry != proposal.retries + 1:
+            raise Refused(f"the next retry of {proposal.name} is number {proposal.retries + 1}")
+        opening.require_room(state, proposal.proposer)
+        state.position = replace(state.position, decisions=state.position.decisions - 1)
+        self._open(
+            replace(
+                proposal,
+                state="open",
+                cause=None,
+                retries=said.retry,
+                reports=(),
+                passed=None,
+                rivals={},
+                lost=None,
+            )
+        )
+        self.events.append(events.Retried(signer.commit, name, proposal.name))
 
     def _expire(self) -> None:
         state = self.state
@@ -261,68 +391,66 @@ class Step:
         self.events.append(events.Closed(proposal.name, ending, proposal.revision))
 
     def _end(self, proposal: Proposal, ending: Ending, cause: str | None) -> None:
-        state = self.state
-        state.proposals[proposal.name] = replace(
+        state, name = self.state, proposal.name
+        ended = replace(
             proposal,
             state=ending,
             cause=cause,
-            tally=self._tally(proposal.weights, proposal.ballots, proposal.changes_config),
+            standing=judging.standing(state, proposal)
+            if name in self._uncounted
+            else proposal.standing,
             weights={voter: proposal.weights[voter] for voter in proposal.ballots},
         )
-        del state.undecided[proposal.name]
+        state.keep(ended)
+        del state.undecided[name]
+        if not ended.failed_a_check:
+            del state.changes[name]
+        if judging.is_answered(ended):
+            state.unfiled[proposal.tip] = name
         state.open_counts[proposal.proposer] -= 1
         if ending != "superseded":
             state.position = replace(state.position, decisions=state.position.decisions + 1)
 
-    def _credit(self, proposal: Proposal, landing: Landing) -> None:
-        state = self.state
-        owners = (landing.config or state.config).owners
-        gains = [(proposal.proposer, Earned(merged=1))]
-        for _, _, signer, is_work in landing.commits:
-            if signer is not None and signer.identity not in state.landed:
-                state.landed[signer.identity] = True
-                if is_work and signer.key in owners:
-                    gains.append((owners[signer.key], Earned(commits=1, since=self.time)))
-        signed = dict(state.reputations.signed)
-        for name, gain in gains:
-            signed[name] = signed.get(name, NOTHING) + gain
-        state.reputations = replace(state.reputations, signed=signed)
+    def _move_head(self, name: str, landing: Landing) -> None:
+        state, merge, height = self.state, landing.merge.commit, self.state.position.height + 1
+        state.position = replace(state.position, head=merge, height=height)
+        state.chain[str(height)] = merge
+        state.places[merge] = Place(height, height)
+        state.landed[landing.merge.identity] = True
+        for commit in landing.commits:
+            state.places[commit.id] = Place(commit.base_height, height)
+        for path, before, after in landing.differences:
+            edits = (*(state.edits.get(path) or ()), Edit(name, height, self.time, before, after))
+            state.edits[path] = edits[-MAX_EDITS_PER_PATH:]
 
-    def _adopt(self, config: Config) -> None:
-        state = self.state
-        state.config = config
-        state.reputations = replace(state.reputations, imported=self._imported(config))
-        self._ungated.update(state.registry.ids())
-        for name, _ in state.undecided.items():
-            proposal = state.proposals[name]
-            weights = self._weights(proposal.proposer)
-            ballots = {
-                voter: ballot
-                for voter, ballot in proposal.ballots.items()
-                if voter in weights and config.owners.get(ballot.vote.key) == voter
-            }
-            state.proposals[name] = replace(proposal, weights=weights, ballots=ballots)
-            self._uncounted.add(name)
-            if proposal.proposer not in config.members and not config.is_node(proposal.proposer):
-                self._close(state.proposals[name], "rejected", "its proposer was removed")
+    def _close_outrun(self, landed: Proposal, landing: Landing) -> None:
+        """The proposals whose commits came with this one, and its alternatives."""
+        state, name = self.state, landed.name
+        for commit in landing.commits:
+            carried = state.tips.get(commit.signer.identity) if commit.signer else None
+            if carried and carried in state.undecided and state.undecided[carried].tip == commit.id:
+                self._close(state.proposals[carried], "superseded", f"its commits came with {name}")
+        if landed.contest is not None:
+            for other in judging.alternatives(state, landed):
+                self._close(other, "superseded", f"its alternative {name} landed")
+            state.contests[landed.contest] = Contest(winner=name)
 
-    def _imported(self, config: Config) -> dict[str, Earned]:
-        """Each person in the imported history counts once, for the first member to claim them."""
-        claimed: set[str] = set()
-        imported: dict[str, Earned] = {}
-        for name, member in sorted(config.members.items()):
-            for email in member.emails:
-                author = self.state.authors.get(email.lower())
-                if author is not None and author.person not in claimed:
-                    claimed.add(author.person)
-                    imported[name] = imported.get(name, NOTHING) + author.earned
-        return imported
+    def _join_batch(self, proposal: Proposal, tree: str) -> None:
+        self._batch.append(proposal)
+        findings = self.state.checks.findings(tree, self._owed())
+        if findings.passed:
+            for member in self._batch:
+                self.state.keep(
+                    replace(self.state.proposals[member.name], reports=findings.reports)
+                )
+            self._batch.clear()
 
-    def _weights(self, proposer: str) -> dict[str, Weight]:
-        return self.state.weights(electorate(self.state.config, proposer))
+    def _owed(self) -> list[str]:
+        return sorted({check for proposal in self._batch for check in proposal.checks})
 
-    def _tally(
-        self, weights: dict[str, Weight], ballots: dict[str, Ballot], changes_config: bool
-    ) -> Tally:
-        votes = {voter: ballot.choice for voter, ballot in ballots.items()}
-        return tally(self.state.config, weights, votes, changes_config)
+    def _require_no_batch(self) -> None:
+        if self._batch:
+            raise Refused(
+                f"{self._batch[-1].name} lands on a tree that has not passed the check"
+                f" {', '.join(self._owed())}"
+            )

@@ -3,9 +3,11 @@
 from msgspec import Struct
 
 from swarmd.schema.config import Member
+from swarmd.schema.policy import DAY_S
 from swarmd.schema.values import EXACT, UNIT, Weight
 
-DAY_S = 86_400
+MAX_COMMITS = 50  # more add no weight
+MAX_WEIGHT: Weight = 2800
 
 
 class Earned(Struct, frozen=True, array_like=True):
@@ -32,7 +34,7 @@ def base_weight(member: Member) -> Weight:
 def weight(member: Member, earned: Earned, now: int) -> Weight:
     return (
         base_weight(member)
-        + min(10 * earned.commits, 500)
+        + 10 * min(earned.commits, MAX_COMMITS)
         + min(50 * earned.merged, 1000)
         + min(earned.days(now), 300)
     )

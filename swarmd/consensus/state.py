@@ -1,23 +1,27 @@
 """Everything that the ledger implies, as tables of immutable rows."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
-from swarmd.consensus.ballots import Ballot
+from swarmd.consensus.checks import Attempt, Checks
+from swarmd.consensus.proposal import Proposal
 from swarmd.consensus.reputation import NOTHING, Earned, weight
-from swarmd.consensus.tally import Tally
+from swarmd.consensus.scope import Change
 from swarmd.registry.agents import Agent, Record, Registry
 from swarmd.schema.config import Config
 from swarmd.schema.tables import Rows, Table
 from swarmd.schema.values import Weight
 
-Ending = Literal["merged", "rejected", "conflicted", "failed", "expired", "withdrawn", "superseded"]
-ProposalState = Literal["open", "queued"] | Ending
-UNDECIDED = ("open", "queued")
+TreeEntry = tuple[bytes, bytes]  # the mode and the raw id
 
 _ONLY = ""  # the key in a table of one row
+
+
+class Paused(Struct, frozen=True):
+    by: str
+    statement: str
 
 
 class Position(Struct, frozen=True):
@@ -30,33 +34,11 @@ class Position(Struct, frozen=True):
     branch: str
     head: str
     height: int
+    founded_on: str
     decisions: int = 0
     next_deadline: int | None = None  # no undecided proposal expires sooner
-
-
-class Proposal(Struct, frozen=True):
-    name: str
-    proposer: str
-    base: str
-    tip: str
-    title: str
-    changes_config: bool
-    opened: int
-    deadline: int
-    weights: dict[str, Weight]
-    ballots: dict[str, Ballot]
-    tally: Tally
-    state: ProposalState = "open"
-    cause: str | None = None
-    merge: str | None = None
-
-    @property
-    def revision(self) -> str:
-        return f"{self.base}..{self.tip}"
-
-    @property
-    def undecided(self) -> bool:
-        return self.state in UNDECIDED
+    pauses: int = 0
+    pause: Paused | None = None
 
 
 class Undecided(Struct, frozen=True, array_like=True):
@@ -92,6 +74,38 @@ class Reputations(Struct, frozen=True):
         return signed if imported is None else imported + signed
 
 
+class Credit(Struct, frozen=True, array_like=True):
+    """Who earned what by one landing, for topics that are defined later."""
+
+    time: int
+    proposer: str
+    merge: str
+    work: tuple[tuple[str, str], ...]  # each member with a commit that they signed
+
+
+class TopicHistory(Struct, frozen=True):
+    paths: tuple[str, ...]
+    people: dict[str, Earned]  # of the imported history, as far as members have claimed them
+    reputations: Reputations
+
+
+class Edit(Struct, frozen=True, array_like=True):
+    """What one landing did to one path."""
+
+    proposal: str
+    height: int
+    time: int
+    before: TreeEntry | None
+    after: TreeEntry | None
+
+
+class Contest(Struct, frozen=True):
+    """Proposals that are alternatives to one another. At most one lands."""
+
+    names: tuple[str, ...] = ()
+    winner: str | None = None
+
+
 class State:
     def __init__(self, rows: Callable[[str, Any], Rows[Any]] = lambda _name, _shape: {}) -> None:
         """`rows` gives the stored rows of a table, from its name and the type of its rows."""
@@ -109,6 +123,13 @@ class State:
         self.earlier: Table[Proposal] = table("earlier", Proposal)
         self.proposals: Table[Proposal] = table("proposals", Proposal)
         self.undecided: Table[Undecided] = table("undecided", Undecided)
+        self.changes: Table[Change] = table("changes", Change)  # while it may still land
+        self.contests: Table[Contest] = table("contests", Contest)
+        self.unfiled: Table[str] = table("unfiled", str)  # questions that did not pass, by tip
+        self._attempts: Table[dict[str, Attempt]] = table("attempts", dict[str, Attempt])
+        self.edits: Table[tuple[Edit, ...]] = table("edits", tuple[Edit, ...])  # recent, by path
+        self.credits: Table[Credit] = table("credits", Credit)
+        self.topics: Table[TopicHistory] = table("topics", TopicHistory)
         self.open_counts: Table[int] = table("open_counts", int)
         self.authors: Table[Author] = table("authors", Author)
         # By identity: the proposal that recorded a tip, signed commits that landed, and
@@ -161,13 +182,33 @@ class State:
     def registry(self) -> Registry:
         return Registry(self.config, self._agents, self._windows)
 
-    def weights(self, names: Iterable[str]) -> dict[str, Weight]:
-        members, earned, now = self.config.members, self.reputations.of, self.position.time
+    @property
+    def checks(self) -> Checks:
+        return Checks(self.config, self._attempts)
+
+    def reputations_on(self, topic: str | None) -> Reputations:
+        """Overall where there is no topic, or the policy has dropped it."""
+        history = self.topics.get(topic) if topic else None
+        return history.reputations if history else self.reputations
+
+    def weights(self, names: Iterable[str], topic: str | None = None) -> dict[str, Weight]:
+        members, earned, now = (
+            self.config.members,
+            self.reputations_on(topic).of,
+            self.position.time,
+        )
         return {name: weight(members[name], earned(name), now) for name in names}
 
     def revision(self, name: str, tip: str) -> Proposal | None:
         latest = self.proposals.get(name)
         return latest if latest and latest.tip == tip else self.earlier.get(tip)
+
+    def keep(self, proposal: Proposal) -> None:
+        """Replace a revision's row, whether or not it is still the latest under its name."""
+        if self.proposals[proposal.name].tip == proposal.tip:
+            self.proposals[proposal.name] = proposal
+        else:
+            self.earlier[proposal.tip] = proposal
 
     def on_chain(self, commit: str) -> bool:
         """Whether the protected branch has ever stood at this commit."""

@@ -2,15 +2,25 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from swarmd.schema.config import Config
 from swarmd.schema.statements import Choice
 from swarmd.schema.values import Weight, format_weight
 
 
+class Bar(NamedTuple):
+    """What one rule asks of one revision."""
+
+    rule: str
+    electorate: list[str]
+    thresholds: tuple[str, ...]  # the highest counts
+    min_approvals: int
+
+
 class Tally(Struct, frozen=True):
+    rule: str
     approve: Weight
     reject: Weight
     total: Weight
@@ -36,14 +46,19 @@ class Tally(Struct, frozen=True):
         approve, total, needed = map(format_weight, (self.approve, self.total, self.needed))
         return f"{approve} of {total}, needs {needed}"
 
-
-def electorate(config: Config, proposer: str) -> list[str]:
-    """The voters less the proposer, who votes only where nobody else could."""
-    return [name for name in config.voters if name != proposer] or config.voters
+    def in_full(self) -> str:
+        """With the count of approvals, where that is what decides."""
+        if not self.needed:
+            return f"{self.approvals} of {self.voters} members, needs {self.min_approvals}"
+        if self.approve >= self.needed and not self.passes:
+            return f"{self} and {self.min_approvals} approvals (has {self.approvals})"
+        return str(self)
 
 
 def needed_weight(threshold: str, total: Weight) -> Weight:
     match threshold:
+        case "any":
+            return 0
         case "majority":
             return min(total // 2 + 1, total)
         case "supermajority" | "67%":
@@ -56,28 +71,19 @@ def needed_weight(threshold: str, total: Weight) -> Weight:
     return -(-total * numerator // denominator)
 
 
-def tally(
-    config: Config, weights: Mapping[str, Weight], votes: Mapping[str, Choice], changes_config: bool
-) -> Tally:
-    """`weights` is the whole electorate, so silence never lowers the bar."""
-    rule, total = config.policy.consensus, sum(weights.values())
-    outnumbers_faulty = (len(config.voters) - 1) // 3 + 1
-    needed = needed_weight(rule.threshold, total)
-    min_approvals = rule.min_approvals or outnumbers_faulty
-    if changes_config:
-        needed = max(needed, needed_weight("supermajority", total))
-        min_approvals = max(min_approvals, outnumbers_faulty)
-    if rule.threshold == "unanimous":  # a member of no weight must agree too
-        min_approvals = len(weights)
-    approving = [weights[voter] for voter, vote in votes.items() if vote == "approve"]
-    rejecting = [weights[voter] for voter, vote in votes.items() if vote == "reject"]
+def tally(bar: Bar, weights: Mapping[str, Weight], votes: Mapping[str, Choice]) -> Tally:
+    """Against the weight of the whole electorate, so silence never lowers the bar."""
+    total = sum(weights[voter] for voter in bar.electorate)
+    approving = [weights[voter] for voter in bar.electorate if votes.get(voter) == "approve"]
+    rejecting = [weights[voter] for voter in bar.electorate if votes.get(voter) == "reject"]
     return Tally(
+        rule=bar.rule,
         approve=sum(approving),
         reject=sum(rejecting),
         total=total,
-        needed=needed,
+        needed=max(needed_weight(threshold, total) for threshold in bar.thresholds),
         approvals=len(approving),
         rejections=len(rejecting),
-        voters=len(weights),
-        min_approvals=min_approvals,
+        voters=len(bar.electorate),
+        min_approvals=bar.min_approvals,
     )

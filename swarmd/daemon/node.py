@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import structlog
 
+from swarmd.daemon.checker import Checker
 from swarmd.daemon.hook_server import answering_hooks
 from swarmd.daemon.scheduler import Scheduler
 from swarmd.daemon.sequencer import Retired, Sequencer
@@ -54,17 +55,20 @@ class Node:
             watching(hub.path, self._wake.set),
             keeping_up(hub.path, self._wake.set),
             Scheduler(hub.path) as jobs,
+            Checker(hub.path, self._wake.set) as checker,
         ):
             on_ready()
             while not self._stopping:
                 self._wake.clear()
-                if any(isinstance(event, _CONCERNS_AGENTS) for event in self._round(sequencer)):
+                happened = self._round(sequencer, checker.stalled)
+                checker.want(sequencer.candidate)
+                if any(isinstance(event, _CONCERNS_AGENTS) for event in happened):
                     jobs.wake()
                 self._wake.wait(RESCAN_S)
 
-    def _round(self, sequencer: Sequencer) -> list[events.Event]:
+    def _round(self, sequencer: Sequencer, stalled: str | None) -> list[events.Event]:
         try:
-            happened = sequencer.advance()
+            happened = sequencer.advance(stalled)
         except Retired:
             raise
         except (SwarmError, OSError) as error:  # such as a full disk: all waits in its ref

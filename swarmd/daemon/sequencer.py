@@ -4,12 +4,15 @@ import structlog
 from msgspec import structs
 
 from swarmd.consensus.state import State
+from swarmd.daemon.merge_queue import MergeQueue
 from swarmd.daemon.ref_keeper import RefKeeper
+from swarmd.daemon.rivals import RivalFinder
 from swarmd.ledger import refs
+from swarmd.ledger.candidate import Candidate, read_candidate
 from swarmd.ledger.draft import Draft, seal_with
 from swarmd.ledger.hub import Hub
 from swarmd.ledger.index import Index
-from swarmd.ledger.refs import Update
+from swarmd.ledger.refs import Update, Waiting
 from swarmd.ledger.view import open_view
 from swarmd.schema.errors import BadLedger, Refused, SwarmError
 from swarmd.schema.events import Event
@@ -18,66 +21,76 @@ log = structlog.get_logger()
 
 
 class Retired(SwarmError):
-    """The policy names another node key."""
+    """The swarm has another node key."""
 
 
 class Sequencer:
     def __init__(self, hub: Hub) -> None:
+        self.candidate: Candidate | None = None
         self._hub, self._index, self._key = hub, Index(hub.folder), hub.node_key()
         self._seal = seal_with(hub.objects, self._key)
         self._entry: str | None = None
-        self._keeper = RefKeeper(hub)
+        self._keeper, self._finder = RefKeeper(hub), RivalFinder()
 
-    def advance(self) -> list[Event]:
-        """Record all that waits, land all that passes, and bring the refs in line."""
+    def advance(self, stalled: str | None = None) -> list[Event]:
+        """Record all that waits, land all that may, and bring the refs in line.
+
+        `stalled` says why this node cannot run checks, for the candidate to tell.
+        """
         try:
-            return self._round()
+            return self._round(stalled)
         except BadLedger:
             if self._entry is None:
                 raise
             self._keeper.restore(refs.LEDGER, self._entry, expected=False)
-            return self._round()
+            return self._round(stalled)
 
-    def _round(self) -> list[Event]:
+    def _round(self, stalled: str | None) -> list[Event]:
         hub = self._hub
         with open_view(hub, self._index) as view:
             state = view.recorded
             self._entry = state.position.entry
             self._keeper.follow_ledger(state)
-            if not self._is_node(state):
-                raise Retired(
-                    f"the policy no longer names {self._key.path} as its node key; put the key"
-                    " that it names there, and start again"
-                )
             draft, refusals = view.draft(view.waiting)
-            self._land_queue(draft)
+            if state.config.node[1] != self._key.public:
+                self._take_over(draft)
+            published = hub.ref(refs.CANDIDATE)
+            before = read_candidate(hub.objects, state, published)
+            wanted = MergeQueue(draft, self._seal, self._finder).work(before)
             if entry := draft.commit(self._seal):
                 hub.move(Update(refs.LEDGER, self._entry, entry))  # the commit point
                 self._entry = entry
                 state.absorb(draft.state)
                 self._keeper.follow_ledger(state)
-            stale = self._keeper.stale_refs(state, view.waiting, refusals)
+            self.candidate = wanted and wanted._replace(stalled=stalled)
+            if self.candidate != before or (published and not wanted):
+                self._publish(state, published)
+            stale = self._keeper.stale_refs(state, _spent(view.waiting, draft), refusals)
         for event in draft.step.events:
             log.info(type(event).__name__.lower(), **structs.asdict(event))
         self._keeper.tidy(stale)
         return draft.step.events
 
-    def _is_node(self, state: State) -> bool:
-        return self._key.public in state.config.policy.nodes.values()
+    def _take_over(self, draft: Draft) -> None:
+        try:
+            draft.step.replace_node(self._key.public)
+        except Refused as error:
+            raise Retired(
+                f"{self._key.path} is not the swarm's node key ({error}). Put the right key there,"
+                f" or have members run `swarmd node replace '{self._key.public}'`; then start again"
+            ) from None
 
-    def _land_queue(self, draft: Draft) -> None:
-        tried: set[str] = set()
-        draft.step.count()
-        # A landing can change the policy, and with it what else passes.
-        while queue := [name for name in draft.state.queue() if name not in tried]:
-            for name in queue:
-                if draft.state.proposals[name].state != "queued":
-                    continue
-                if not self._is_node(draft.state):
-                    return
-                tried.add(name)
-                try:
-                    draft.land(name, self._seal)
-                except Refused as error:  # a damaged object must not hold up the others
-                    log.error("cannot_land", proposal=name, reason=str(error))
-                draft.step.count()
+    def _publish(self, state: State, published: str | None) -> None:
+        candidate = self.candidate
+        id_ = self._seal(candidate.payload(state), self._key.public) if candidate else None
+        self._hub.move(Update(refs.CANDIDATE, published, id_))
+        if candidate:
+            log.info("candidate", proposals=" ".join(candidate.tips), tree=candidate.tree)
+
+
+def _spent(waiting: Waiting, draft: Draft) -> Waiting:
+    """Statements that name a new node key stay, for the node that will have it."""
+    kept = {signer.commit for named in draft.step.endorsers.values() for signer in named.values()}
+    return waiting._replace(
+        statements={name: id_ for name, id_ in waiting.statements.items() if id_ not in kept}
+    )

@@ -5,15 +5,21 @@ from hashlib import sha256
 
 import pygit2
 
-from swarmd.consensus.state import Proposal, State
+from swarmd.consensus.advice import warnings
+from swarmd.consensus.control import endorsements_needed
+from swarmd.consensus.judging import holds
+from swarmd.consensus.proposal import Proposal
+from swarmd.consensus.scope import DEFAULT_RULE
+from swarmd.consensus.state import State
 from swarmd.hooks.ref_names import why_not_branch, why_not_tag
 from swarmd.ledger import refs
-from swarmd.ledger.draft import BrokenConfig, Draft, trial_merge
+from swarmd.ledger.draft import Draft
 from swarmd.ledger.hub import Hub
 from swarmd.ledger.intake import take_in
 from swarmd.ledger.merge import Conflict
 from swarmd.ledger.objects import BLOB, Objects
 from swarmd.ledger.refs import Update, Waiting
+from swarmd.ledger.trial import BrokenConfig, trial_merge
 from swarmd.ledger.view import View
 from swarmd.schema import events, limits
 from swarmd.schema.errors import Moot, Refused
@@ -29,6 +35,7 @@ def admit(hub: Hub, view: View, updates: Sequence[Update]) -> list[str]:
         raise Refused(f"a push may hold {limits.MAX_REFS_PER_PUSH} refs; send it in parts")
     draft, _ = view.draft(view.waiting)
     earlier = len(draft.step.events)
+    endorsed = {key: len(named) for key, named in draft.step.endorsers.items()}
     push = Waiting.among((ref, new) for ref, _, new in updates if new)
     refusals = take_in(draft, push) | _refused_once_replaced(view, push)
     created = {update.ref for update in updates if update.new}
@@ -55,17 +62,21 @@ def admit(hub: Hub, view: View, updates: Sequence[Update]) -> list[str]:
     draft.step.count()
     if pushed and not hub.has_daemon():
         notes.append(NO_DAEMON)
+    notes += _endorsements(draft, endorsed)
     return notes + _preview_merges(draft, pushed) + _standings(draft, pushed)
 
 
-def _standing(proposal: Proposal) -> str:
-    tally = proposal.tally
-    line = f"{proposal.name}: {tally}"
-    if proposal.state != "open":
-        return f"{line}: {'passed' if proposal.state == 'queued' else proposal.state}"
-    if tally.approve >= tally.needed:
-        return f"{line} and {tally.min_approvals} approvals (has {tally.approvals})"
-    return line
+def _standing(state: State, proposal: Proposal) -> list[str]:
+    """Whatever else blocks it, and last its tally."""
+    tally, name = proposal.tally, proposal.name
+    under = "" if tally.rule == DEFAULT_RULE else f" ({tally.rule})"
+    line = f"{name}: {tally.in_full()}{under}"
+    if proposal.state == "open":
+        return [*(f"{name}: {unmet}" for unmet in proposal.standing.unmet), line]
+    if proposal.state == "queued":
+        return [*(f"{name}: {hold}" for hold in holds(state, proposal)), f"{line}: passed"]
+    cause = [f"{name}: {proposal.cause}"] if proposal.state == "rejected" else []
+    return [*cause, f"{line}: {proposal.state}"]
 
 
 def _refused_once_replaced(view: View, push: Waiting) -> dict[str, Refused]:
@@ -87,15 +98,29 @@ def _label(ref: str) -> str:
 
 def _preview_merges(draft: Draft, pushed: list[events.Event]) -> list[str]:
     """Spare voters what cannot land. The rules themselves find out only at the landing."""
-    warnings = []
+    state, notes = draft.state, []
     for name in (event.proposal for event in pushed if isinstance(event, events.Proposed)):
         try:
-            trial_merge(draft.objects, draft.state, draft.state.proposals[name])
+            config = trial_merge(draft.objects, state, state.proposals[name]).config
         except Conflict as conflict:
-            warnings.append(f"{name}: {conflict}; rebase it before others vote")
+            notes.append(f"{name}: {conflict}; rebase it before others vote")
         except BrokenConfig as error:
             raise Refused(f"proposals/{name}: {error}") from None
-    return warnings
+        else:
+            if config is not None:
+                known, after = warnings(state.config), warnings(config.after(state.config))
+                notes += [f"{name}: warning: {text}" for text in after if text not in known]
+    return notes
+
+
+def _endorsements(draft: Draft, before: dict[str, int]) -> list[str]:
+    needed = endorsements_needed(draft.state.config)
+    return [
+        f"{len(named)} of the {needed} members needed have named this node key"
+        + ("; start its daemon with `swarmd start`" if len(named) >= needed else "")
+        for key, named in draft.step.endorsers.items()
+        if len(named) != before.get(key)
+    ]
 
 
 def _standings(draft: Draft, pushed: list[events.Event]) -> list[str]:
@@ -108,11 +133,14 @@ def _standings(draft: Draft, pushed: list[events.Event]) -> list[str]:
                 f"{event.proposal}: this contradicts your earlier vote without having it as its"
                 " parent, so both count as a reject"
             )
-        if isinstance(event, events.Proposed | events.Voted | events.Equivocated | events.Withdrew):
-            touched[event.proposal] = _standing(draft.state.proposals[event.proposal])
+        if isinstance(
+            event,
+            events.Proposed | events.Voted | events.Equivocated | events.Withdrew | events.Retried,
+        ):
+            touched[event.proposal] = _standing(draft.state, draft.state.proposals[event.proposal])
         elif isinstance(event, events.Said):
             lines.append(event.headline())
-    return [*lines, *touched.values()]
+    return [*lines, *(line for standing in touched.values() for line in standing)]
 
 
 def _check_ref(exists: Exists, objects: Objects, state: State, update: Update) -> None:
@@ -121,7 +149,7 @@ def _check_ref(exists: Exists, objects: Objects, state: State, update: Update) -
     protected = state.position.branch
     if len(ref.encode()) > limits.MAX_REF_NAME_BYTES:
         raise Refused(f"its name is over {limits.MAX_REF_NAME_BYTES} bytes; shorten it")
-    if ref in (refs.LEDGER, refs.HEADS + protected):
+    if ref in (refs.LEDGER, refs.CANDIDATE, refs.HEADS + protected):
         raise Refused("only the node moves this branch; push to proposals/NAME and get votes")
     if ref.startswith(refs.PROPOSALS):
         name = ref.removeprefix(refs.PROPOSALS)

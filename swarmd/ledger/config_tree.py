@@ -3,17 +3,19 @@
 from swarmd.ledger import trees
 from swarmd.ledger.objects import BLOB, Objects
 from swarmd.schema import limits
-from swarmd.schema.config import FOLDER, Config
+from swarmd.schema.config import DECISIONS_PATH, FOLDER, Config
 from swarmd.schema.errors import Refused
 
 _READ = {b"members": (".toml",), b"agents": (".toml",), b"suites": (".toml", ".jsonl")}
 
 
-def read_config(objects: Objects, tree: str) -> Config:
+def read_config(objects: Objects, tree: str, *, evicting: bool = False) -> Config:
     # Only a change of configuration needs the TOML parser, so other commands start without it.
     from swarmd.schema.config_files import parse_config
 
     top = trees.children(objects, trees.find(objects, tree, FOLDER))
+    if b"decisions" in top and not trees.is_folder(top[b"decisions"]):
+        raise Refused(f"{DECISIONS_PATH} must be a folder")
     entries = {"policy.toml": top[b"policy.toml"]} if b"policy.toml" in top else {}
     for kind, endings in _READ.items():
         for name, entry in trees.children(objects, top.get(kind)).items():
@@ -34,10 +36,4 @@ def read_config(objects: Objects, tree: str) -> Config:
         if total_bytes > limits.MAX_CONFIG_BYTES:
             raise Refused(f"{FOLDER} is over {limits.MAX_CONFIG_BYTES} bytes; shorten the suites")
         files[f"{FOLDER}/{path}"] = objects.read(id_.hex(), BLOB)
-    return parse_config(files)
-
-
-def changes_config(objects: Objects, old: str, new: str) -> bool:
-    """`.SWARM` counts too: many file systems would check it out as `.swarm`."""
-    names = trees.differing_names(*(trees.children(objects, trees.folder(t)) for t in (old, new)))
-    return any(trees.show_path(name).casefold() == FOLDER for name in names)
+    return parse_config(files, evicting=evicting)

@@ -14,7 +14,7 @@ from pygit2.enums import DiffOption, FileMode, MergeFileFlag
 from pygit2.errors import check_error
 from pygit2.ffi import C, ffi
 
-from swarmd.ledger.objects import BLOB, Objects
+from swarmd.ledger.objects import BLOB, Objects, object_id
 
 _ALIGNMENTS = (MergeFileFlag(0), MergeFileFlag.DIFF_PATIENCE)
 _SAFE_GAP_LINES = 8
@@ -27,6 +27,12 @@ def merge_file(objects: Objects, base: str, ours: str, theirs: str) -> bytes | N
     if first is None or first != second:
         return None
     return first if _clearly_apart(*(objects.read(id_, BLOB) for id_ in blobs)) else None
+
+
+def adds_nothing(objects: Objects, base: str, ours: str, theirs: str) -> bool:
+    """Whether `ours` already holds every change from `base` to `theirs`."""
+    merged = _libgit2_merge(objects, (base, ours, theirs), _ALIGNMENTS[0])
+    return merged is not None and object_id(BLOB, merged) == ours
 
 
 def _clearly_apart(base: bytes, ours: bytes, theirs: bytes) -> bool:

@@ -1,24 +1,21 @@
-"""Reading commits and trees into the facts that the rules take."""
+"""Walking commits: the history that a swarm was founded on, and what a tip adds to it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 import pygit2
 
-from swarmd.consensus.facts import History, NewCommit, Revision
+from swarmd.consensus.facts import History, ImportedWork, NewCommit
 from swarmd.consensus.reputation import NOTHING, Earned
 from swarmd.consensus.state import Author, Place, State
 from swarmd.ledger import trees
 from swarmd.ledger.commits import Commit
-from swarmd.ledger.config_tree import changes_config, read_config
-from swarmd.ledger.meter import added_bytes
+from swarmd.ledger.config_tree import read_config
 from swarmd.ledger.objects import EMPTY_TREE, Objects
 from swarmd.schema import limits
 from swarmd.schema.errors import Refused
 from swarmd.schema.statements import Signer, paragraphs
 from swarmd.schema.values import printable
-
-NAME_TRAILER = "Proposal: "
 
 
 def read_history(objects: Objects, head: str) -> History:
@@ -28,44 +25,38 @@ def read_history(objects: Objects, head: str) -> History:
         chain.append(parents[0])
     chain.reverse()
 
-    # Git matches a mailmap in any letter case; libgit2 does not.
-    text = trees.read_file(objects, commits[head].tree, ".mailmap") or b""
-    mailmap = pygit2.Mailmap.from_buffer(
-        text.decode("utf-8-sig", "replace").lower().replace("\0", "")
-    )
+    people, work = _authorship(objects, commits, head)
     earned: dict[str, Earned] = {}
-    people: dict[str, str] = {}
-    for commit in commits.values():
-        name, email, time = commit.author()
-        name, email = (part.lower().replace("\0", "") for part in (name, email))
-        person = mailmap.resolve(name, email)[1]
-        people.setdefault(email, person)
-        people[person] = person
-        if _is_work(commit, commits.__getitem__):
-            earned[person] = earned.get(person, NOTHING) + Earned(commits=1, since=time)
+    for person, time, _ in work:
+        earned[person] = earned.get(person, NOTHING) + Earned(commits=1, since=time)
     authors = {email: Author(who, earned[who]) for email, who in people.items() if who in earned}
     return History(
         chain, _places(chain, commits.values()), authors, read_config(objects, commits[head].tree)
     )
 
 
-def read_revision(objects: Objects, state: State, tip: str) -> Revision:
-    caps = state.config.policy.limits
-    signer = bounded_commit(objects, tip, limits.MAX_COMMIT_BYTES).signer()
-    if tip in state.places:
-        raise Refused(f"its tip is already on {state.position.branch}; commit a change first")
-    new = list(_unlanded(objects, state, tip, caps.max_commits))
-    base, commits = _base(state, new), [commit for commit, _ in new]
-    commit, base_tree = commits[-1], objects.commit(base).tree
-    return Revision(
-        base=base,
-        tip=signer,
-        title=title_of(commit),
-        declared_name=declared_name(commit),
-        commits=frozenset(commit.id for commit in commits),
-        size_bytes=added_bytes(objects, base_tree, commits, caps.max_bytes),
-        changes_config=changes_config(objects, base_tree, commit.tree),
-    )
+class Past:
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+
+    def paths(self, commit: str) -> Iterator[str]:
+        found = self._objects.commit(commit)
+        before = self._objects.commit(found.parents[0]).tree if found.parents else EMPTY_TREE
+        return map(trees.rule_path, trees.between(self._objects, before, found.tree))
+
+    def imported(self, head: str) -> list[ImportedWork]:
+        commits = {commit.id: commit for commit in _parents_first(self._objects.commit, head)}
+        return _authorship(self._objects, commits, head)[1]
+
+
+def base_and_commits(
+    objects: Objects, state: State, tip: str, max_commits: int | None = None
+) -> tuple[str, list[Commit]]:
+    """The commits are those not on the protected branch, and end with the tip."""
+    new = list(_unlanded(objects, state, tip, max_commits))
+    if new[-1][1] < 0:
+        raise Refused(f"it does not descend from {state.position.branch}; rebase it")
+    return state.chain[str(new[-1][1])], [commit for commit, _ in new]
 
 
 def read_new_commits(objects: Objects, state: State, tip: str) -> list[NewCommit]:
@@ -78,9 +69,9 @@ def read_new_commits(objects: Objects, state: State, tip: str) -> list[NewCommit
 
 def landed_since_base(objects: Objects, state: State, tip: str) -> list[str]:
     """The commits that `tip` builds on which reached the protected branch after its base."""
-    new = list(_unlanded(objects, state, tip))
-    places = {id_: state.places.get(id_) for commit, _ in new for id_ in commit.parents}
-    since = state.places[_base(state, new)].landed
+    base, commits = base_and_commits(objects, state, tip)
+    places = {id_: state.places.get(id_) for commit in commits for id_ in commit.parents}
+    since = state.places[base].landed
     return sorted(id_ for id_, place in places.items() if place and place.landed > since)
 
 
@@ -100,10 +91,26 @@ def title_of(commit: Commit) -> str:
     return printable(paragraphs(commit.message)[0].partition("\n")[0])[: limits.MAX_TITLE_CHARS]
 
 
-def declared_name(commit: Commit) -> str | None:
-    last = "".join(paragraphs(commit.message)[1:][-1:]).split("\n")
-    names = [line.removeprefix(NAME_TRAILER) for line in last if line.startswith(NAME_TRAILER)]
-    return ", ".join(dict.fromkeys(name.strip() for name in names)) or None
+def _authorship(
+    objects: Objects, commits: dict[str, Commit], head: str
+) -> tuple[dict[str, str], list[ImportedWork]]:
+    """The person behind each email address, and behind each commit that is work."""
+    # Git matches a mailmap in any letter case; libgit2 does not.
+    text = trees.read_file(objects, commits[head].tree, ".mailmap") or b""
+    mailmap = pygit2.Mailmap.from_buffer(
+        text.decode("utf-8-sig", "replace").lower().replace("\0", "")
+    )
+    people: dict[str, str] = {}
+    work = []
+    for commit in commits.values():
+        name, email, time = commit.author()
+        name, email = (part.lower().replace("\0", "") for part in (name, email))
+        person = mailmap.resolve(name, email)[1]
+        people.setdefault(email, person)
+        people[person] = person
+        if _is_work(commit, commits.__getitem__):
+            work.append(ImportedWork(person, time, commit.id))
+    return people, work
 
 
 def _places(chain: list[str], parents_first: Iterable[Commit]) -> dict[str, Place]:
@@ -165,9 +172,3 @@ def _unlanded(
         )
         heights[commit.id] = max(known)
         yield commit, heights[commit.id]
-
-
-def _base(state: State, new: list[tuple[Commit, int]]) -> str:
-    if new[-1][1] < 0:
-        raise Refused(f"it does not descend from {state.position.branch}; rebase it")
-    return state.chain[str(new[-1][1])]

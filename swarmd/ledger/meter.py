@@ -18,8 +18,7 @@ def added_bytes(objects: Objects, base_tree: str, commits: Sequence[Commit], max
         meter.add(trees.folder(commit.tree), parents, 0)
     size = meter.tree_bytes + sum(len(commit.headers) + len(commit.body) for commit in commits)
     if size <= max_bytes < size + sum(meter.blobs.values()):  # a file that only moved is not new
-        roots = trees.folder(base_tree), trees.folder(commits[-1].tree)
-        for _, old, _ in trees.changes(objects, *roots):
+        for _, old, _ in trees.between(objects, base_tree, commits[-1].tree):
             meter.blobs.pop(old[1] if old else b"", None)
     return size + sum(meter.blobs.values())
 

@@ -61,7 +61,8 @@ def catch_up(objects: Objects, state: State, tip: str, pinned: str | None = None
             fork.absorb(_replay(objects, fork, objects.commit(id_)))
         except SwarmError as error:
             number = fork.position.entries if fork.founded else 0
-            raise BadLedger(f"entry {number} ({id_}): {error}") from None
+            good = f"\nThe last good entry is {fork.position.entry}." if number else ""
+            raise BadLedger(f"entry {number} ({id_}): {error}{good}") from None
     state.absorb(fork)
 
 
@@ -84,7 +85,15 @@ def _replay(objects: Objects, state: State, entry: Commit) -> State:
             case events.Merged():
                 draft.land(event.proposal, _expect(objects.commit(event.commit), "its merge"))
             case events.Closed(state="conflicted" | "failed"):
-                draft.land(event.proposal, _never_sealed)
+                draft.give_up(event.proposal)
+            case events.Filed():
+                draft.file(event.tip, _expect(objects.commit(event.commit), "its filing"))
+            case events.Rivalled():
+                draft.step.name_rivals(event.proposal, event.rivals.split(","))
+            case events.Compared():
+                draft.compare(event.winner, event.loser)
+            case events.Replaced():
+                draft.step.replace_node(f"ssh-ed25519 {event.key}")
     if draft.commit(_expect(entry, "it")) is None:
         raise BadLedger("nothing that it records follows from the rules")
     return draft.state
@@ -107,7 +116,3 @@ def _expect(commit: Commit, what: str) -> Seal:
         return commit.id
 
     return seal
-
-
-def _never_sealed(_payload: bytes, _node_key: str) -> str:
-    raise BadLedger("it closes a proposal that merges cleanly")

@@ -4,8 +4,10 @@ import re
 import stat
 from collections.abc import Iterator, Mapping
 
+from swarmd.consensus.state import TreeEntry
 from swarmd.ledger.objects import BLOB, TREE, Objects
 from swarmd.schema.errors import Refused
+from swarmd.schema.patterns import LINK
 
 FOLDER_MODE, FILE_MODE, EXECUTABLE_MODE, SUBMODULE_MODE = b"40000", b"100644", b"100755", b"160000"
 FILE_MODES = (FILE_MODE, EXECUTABLE_MODE)
@@ -16,8 +18,9 @@ _IGNORED_BY_MACOS = re.compile(rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xa
 _FORBIDDEN = re.compile(rb"[/\0]|(\A|\\)(\.git|git~1)[. ]*(\Z|[:\\])")
 _GITMODULES = re.compile(rb"(\A|\\)(\.gitmodules|gitmod~[1-4]|gi7eba~[1-9])[. ]*(\Z|:)")
 
-Entry = tuple[bytes, bytes]  # the mode and the raw id
+Entry = TreeEntry
 Tree = dict[bytes, Entry]
+Difference = tuple[str, Entry | None, Entry | None]  # a path, with its old and new entry
 
 
 def folder(id_: str) -> Entry:
@@ -70,15 +73,33 @@ def differing_names(old: Tree, new: Tree) -> list[bytes]:
 
 
 def changes(
-    objects: Objects, old: Entry | None, new: Entry | None, path: bytes = b""
-) -> Iterator[tuple[str, Entry | None, Entry | None]]:
-    """Each file, link and submodule that differs, with its old and new entry."""
+    objects: Objects,
+    old: Entry | None,
+    new: Entry | None,
+    removed_folders: list[str] | None = None,
+    path: bytes = b"",
+) -> Iterator[Difference]:
+    """Each file, link and submodule that differs. Folders that go are added to the list given."""
     old_leaf, new_leaf = (None if is_folder(entry) else entry for entry in (old, new))
     if old_leaf != new_leaf:
         yield show_path(path), old_leaf, new_leaf
+    if removed_folders is not None and is_folder(old) and not is_folder(new):
+        removed_folders.append(show_path(path))
     before, after = children(objects, old), children(objects, new)
     for name in differing_names(before, after):
-        yield from changes(objects, before.get(name), after.get(name), path + b"/" + name)
+        inner = path + b"/" + name
+        yield from changes(objects, before.get(name), after.get(name), removed_folders, inner)
+
+
+def between(objects: Objects, old: str, new: str) -> Iterator[Difference]:
+    return changes(objects, folder(old), folder(new))
+
+
+def rule_path(difference: Difference) -> str:
+    """The path as patterns take it."""
+    path, old, new = difference
+    is_link = any(entry and entry[0] not in FILE_MODES for entry in (old, new))
+    return path + LINK if is_link else path
 
 
 def find(objects: Objects, tree: str, path: str) -> Entry | None:

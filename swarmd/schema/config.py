@@ -1,10 +1,12 @@
 """Everything under `.swarm/`, as the rules see it."""
 
+from collections.abc import Iterable
 from decimal import Decimal
 from functools import cached_property
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from swarmd.schema.policy import Policy, Settings
 from swarmd.schema.suite import Scorer
@@ -12,12 +14,15 @@ from swarmd.schema.values import Name, Sha256, require_between
 
 FOLDER = ".swarm"
 POLICY_PATH = f"{FOLDER}/policy.toml"
+MEMBERS_PATH = f"{FOLDER}/members/"
+DECISIONS_PATH = f"{FOLDER}/decisions"
 
-Role = Literal["voter", "evaluator"]
+# The roles that mean something by themselves. Any other means what the policy makes of it.
+Role = Literal["voter", "veto", "checker", "evaluator"]
 
 
 def member_path(name: str) -> str:
-    return f"{FOLDER}/members/{name}.toml"
+    return f"{MEMBERS_PATH}{name}.toml"
 
 
 def agent_path(agent_id: str) -> str:
@@ -32,9 +37,14 @@ def tasks_path(name: str) -> str:
     return f"{FOLDER}/suites/{name}.jsonl"
 
 
+def tolerated(members: int) -> int:
+    """f: how many of this many members may be faulty."""
+    return max(0, members - 1) // 3
+
+
 class Member(Settings, frozen=True):
     keys: Annotated[tuple[str, ...], Meta(min_length=1)]
-    roles: tuple[Role, ...] = ("voter",)
+    roles: tuple[Name, ...] = ("voter",)
     emails: tuple[str, ...] = ()
     base: Decimal = Decimal(1)
 
@@ -68,19 +78,56 @@ class Config(Struct, frozen=True, dict=True):
     members: dict[str, Member]
     agents: dict[str, AgentFile]
     suites: dict[str, Suite]
+    # Statements set these two, and they outlast every change of the files.
+    revoked: frozenset[str] = frozenset()
+    successors: dict[str, str] = {}  # the node key that took over from each replaced one
+
+    def after(self, earlier: "Config") -> "Config":
+        """This configuration, with the keys that were revoked or replaced under `earlier`."""
+        nodes = {name: earlier.successors.get(k, k) for name, k in self.policy.nodes.items()}
+        return replace(
+            self,
+            policy=replace(self.policy, nodes=nodes),
+            revoked=earlier.revoked,
+            successors=earlier.successors,
+        )
+
+    @property
+    def node(self) -> tuple[str, str]:
+        """Its name and key."""
+        return next(iter(self.policy.nodes.items()))
 
     @cached_property
     def owners(self) -> dict[str, str]:
         """The member or node behind each key."""
-        members = {key: name for name, member in self.members.items() for key in member.keys}
+        members = {key: name for name in self.members for key in self.keys_of(name)}
         return members | {key: name for name, key in self.policy.nodes.items()}
 
     @cached_property
     def voters(self) -> list[str]:
         return sorted(name for name, member in self.members.items() if "voter" in member.roles)
 
+    @property
+    def faulty(self) -> int:
+        return tolerated(len(self.voters))
+
+    def keys_of(self, name: str) -> list[str]:
+        return [key for key in self.members[name].keys if key not in self.revoked]
+
+    def among(self, who: Iterable[str]) -> list[str]:
+        """The members that these roles and @names stand for."""
+        wanted = set(who)
+        return sorted(
+            name
+            for name, member in self.members.items()
+            if f"@{name}" in wanted or not wanted.isdisjoint(member.roles)
+        )
+
     def has_role(self, name: str, role: Role) -> bool:
         return name in self.members and role in self.members[name].roles
+
+    def may_propose(self, name: str) -> bool:
+        return name in self.members or self.is_node(name)
 
     def is_node(self, name: str) -> bool:
         return name in self.policy.nodes

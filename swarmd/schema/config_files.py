@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 import tomli  # not tomllib, whose idea of valid TOML changes with the Python that runs it
 
-from swarmd.schema import suite
+from swarmd.schema import conditions, suite
 from swarmd.schema.config import (
     FOLDER,
     POLICY_PATH,
@@ -30,8 +30,11 @@ S = TypeVar("S", bound=Settings)
 Files = Mapping[str, bytes]
 
 
-def parse_config(files: Files) -> Config:
-    """`files` holds the content of `.swarm/` by path from the repository's root."""
+def parse_config(files: Files, *, evicting: bool = False) -> Config:
+    """`files` holds the content of `.swarm/` by path from the repository's root.
+
+    An eviction cannot lower `min_approvals` as it goes, so that must not stand in its way.
+    """
     config = Config(
         policy=_read(files, POLICY_PATH, Policy),
         members={name: _member(files, name) for name in _names(files, "members")},
@@ -40,7 +43,15 @@ def parse_config(files: Files) -> Config:
         },
         suites={name: _suite(files, name) for name in _names(files, "suites")},
     )
-    _require_able_to_decide(config)
+    if not config.voters:
+        raise Refused("no member would have the voter role; keep at least one")
+    for name, condition in config.policy.conditions.items():
+        try:
+            conditions.compiled(condition.require)
+        except ValueError as error:
+            raise Refused(f"{POLICY_PATH}: conditions.{name}: {error}") from None
+    if not evicting:
+        _require_reachable_approvals(config)
     members, nodes = config.members.items(), config.policy.nodes.items()
     _require_unshared(
         "name", [(name, f"node {name}") for name, _ in nodes] + [(n, n) for n, _ in members]
@@ -112,9 +123,7 @@ def _suite(files: Files, name: str) -> Suite:
     )
 
 
-def _require_able_to_decide(config: Config) -> None:
-    if not config.voters:
-        raise Refused("no member would have the voter role; keep at least one")
+def _require_reachable_approvals(config: Config) -> None:
     reachable = max(1, len(config.voters) - 1)
     wanted = config.policy.consensus.min_approvals
     if wanted is not None and wanted > reachable:

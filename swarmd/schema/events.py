@@ -13,6 +13,7 @@ from msgspec import Struct, structs
 from swarmd.schema.errors import BadLedger
 
 FORMAT_VERSION = 1
+_IDS = ("base", "commit", "tip")
 
 
 class Event(Struct, frozen=True, tag=str.lower, tag_field="event"):
@@ -67,6 +68,78 @@ class Withdrew(Said, frozen=True):
     proposal: str
 
 
+class Retried(Said, frozen=True):
+    sentence = "{signer} retried {proposal}, statement {commit}"
+    signer: str
+    proposal: str
+
+
+class Checked(Said, frozen=True):
+    sentence = "{signer} checked {check}: {result}, tree {tree}, statement {commit}"
+    signer: str
+    check: str
+    result: str
+    tree: str
+
+
+class Paused(Said, frozen=True):
+    sentence = "{signer} paused landing, statement {commit}"
+    signer: str
+
+
+class Resumed(Said, frozen=True):
+    sentence = "{signer} resumed landing, statement {commit}"
+    signer: str
+
+
+class Revoked(Said, frozen=True):
+    sentence = "{signer} revoked a key, statement {commit}"
+    signer: str
+
+
+class Endorsed(Said, frozen=True):
+    sentence = "{signer} named a new node key, statement {commit}"
+    signer: str
+
+
+class Replaced(Event, frozen=True):
+    sentence = "the members replaced the key of {node}, now ssh-ed25519 {key}"
+    node: str
+    key: str
+
+
+class Rivalled(Event, frozen=True):
+    sentence = "{proposal} has rivals, {rivals}"
+    proposal: str
+    rivals: str
+
+
+class Compared(Event, frozen=True):
+    sentence = (
+        "{winner} beat {loser}, score {score} against {loser_score},"
+        " coverage {coverage} against {loser_coverage}, quality {quality} against {loser_quality},"
+        " reputation {reputation} against {loser_reputation}"
+    )
+    winner: str
+    loser: str
+    score: str
+    coverage: str
+    quality: str
+    reputation: str
+    loser_score: str
+    loser_coverage: str
+    loser_quality: str
+    loser_reputation: str
+
+
+class Filed(Event, frozen=True):
+    sentence = "filed {proposal} as {outcome}, question {tip}, commit {commit}"
+    proposal: str
+    outcome: str
+    tip: str
+    commit: str
+
+
 class Scored(Said, frozen=True):
     sentence = "{signer} scored {agent} {fitness}, record {record}, statement {commit}"
     signer: str
@@ -115,14 +188,15 @@ class Gated(Event, frozen=True):
 
 # From the most notable to the least: an entry's subject tells its most notable event.
 KINDS: tuple[type[Event], ...] = (
-    Founded, Merged, Closed, Trained, Gated, Withdrew, Equivocated, Proposed, Voted, Scored,
+    Founded, Replaced, Paused, Resumed, Merged, Closed, Filed, Trained, Gated, Revoked, Withdrew,
+    Retried, Equivocated, Checked, Compared, Rivalled, Endorsed, Proposed, Voted, Scored,
 )  # fmt: skip
 
 
 @cache
 def _pattern(kind: type[Event]) -> re.Pattern[str]:
     def field(found: re.Match[str]) -> str:
-        return f"(?P<{found[1]}>{'[0-9a-f]{40}' if found[1] in ('base', 'commit') else '[^ ]+'})"
+        return f"(?P<{found[1]}>{'[0-9a-f]{40}' if found[1] in _IDS else '[^ ]+'})"
 
     return re.compile(re.sub(r"\\\{(\w+)\\\}", field, re.escape(kind.sentence)))
 

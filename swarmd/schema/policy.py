@@ -1,15 +1,67 @@
 """`.swarm/policy.toml`: what a swarm may vote on about its own rules."""
 
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from swarmd.schema.limits import MAX_FITNESS_PLACES, MAX_WINDOW
-from swarmd.schema.values import Name, Positive, parse_key, require_between
+from swarmd.schema.limits import (
+    MAX_CHECKS,
+    MAX_CONDITION_CHARS,
+    MAX_CONDITIONS,
+    MAX_FITNESS_PLACES,
+    MAX_RULES,
+    MAX_TOPICS,
+    MAX_WINDOW,
+)
+from swarmd.schema.patterns import require_patterns
+from swarmd.schema.values import (
+    EXACT,
+    NAME_RULE,
+    Name,
+    Positive,
+    is_name,
+    parse_key,
+    require_between,
+)
 
-NAMED_THRESHOLDS = ("majority", "supermajority", "unanimous")
+DAY_S = 86_400
+NAMED_THRESHOLDS = ("any", "majority", "supermajority", "unanimous")
+
+Paths = Annotated[
+    tuple[Annotated[str, Meta(max_length=500)], ...], Meta(min_length=1, max_length=1000)
+]
+Who = Annotated[tuple[str, ...], Meta(min_length=1)]  # roles, and members as @NAME
+Seconds = Annotated[int, Meta(ge=0, le=3650 * DAY_S)]
+
+
+def whole_seconds(days: Decimal) -> int:
+    return int(EXACT.multiply(days, DAY_S))
+
+
+def parse_node_key(line: str) -> str:
+    key = parse_key(line)
+    if not key.startswith("ssh-ed25519 "):
+        raise ValueError("a node signs unattended, so its key must be a plain ssh-ed25519 key")
+    return key
+
+
+def _require_threshold(threshold: str) -> None:
+    percent = re.fullmatch(r"([0-9]{1,3}(\.[0-9]{1,3})?)%", threshold)
+    in_range = percent is not None and 0 < Decimal(percent[1]) <= 100
+    if not in_range and threshold not in NAMED_THRESHOLDS:
+        raise ValueError(
+            f"threshold must be {', '.join(NAMED_THRESHOLDS)} or a percentage such as 75%,"
+            f" not {threshold!r}"
+        )
+
+
+def _require_who(who: tuple[str, ...]) -> None:
+    for name in who:
+        if not is_name(name.removeprefix("@")):
+            raise ValueError(f"{name!r} is neither a role nor @MEMBER: {NAME_RULE}")
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -19,19 +71,79 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
 class Consensus(Settings, frozen=True):
     threshold: str = "supermajority"
     min_approvals: Positive | None = None
+    min_open_seconds: Seconds = 0
     deadline_days: Decimal = Decimal(7)
 
     def __post_init__(self) -> None:
-        percent = re.fullmatch(r"([0-9]{1,3}(\.[0-9]{1,3})?)%", self.threshold)
-        in_range = percent is not None and 0 < Decimal(percent[1]) <= 100
-        if not in_range and self.threshold not in NAMED_THRESHOLDS:
-            raise ValueError(
-                f"threshold must be {', '.join(NAMED_THRESHOLDS)} or a percentage such as 75%,"
-                f" not {self.threshold!r}"
-            )
+        _require_threshold(self.threshold)
         require_between(self.deadline_days, 3650, 3, "deadline_days")
         if self.deadline_days < Decimal("0.001"):
             raise ValueError("deadline_days must be above 0, or nothing could ever land")
+
+
+class Rule(Settings, frozen=True):
+    paths: Paths
+    voters: Who = ("voter",)
+    threshold: str | None = None
+    min_approvals: Positive | None = None
+    min_open_seconds: Seconds = 0
+
+    def __post_init__(self) -> None:
+        require_patterns(self.paths)
+        _require_who(self.voters)
+        if self.threshold is not None:
+            _require_threshold(self.threshold)
+
+
+class Condition(Settings, frozen=True):
+    require: Annotated[str, Meta(max_length=MAX_CONDITION_CHARS)]
+    message: Annotated[str, Meta(max_length=500)] | None = None
+    paths: Paths | None = None
+
+    def __post_init__(self) -> None:
+        require_patterns(self.paths or ())
+
+
+class Check(Settings, frozen=True):
+    """One with no command is left to outside CI."""
+
+    command: Annotated[str, Meta(pattern=r"\A[^\x00]+\Z", max_length=65_536)] | None = None
+    paths: Paths | None = None
+    checkers: Who | None = None
+    timeout_seconds: Annotated[int, Meta(ge=1, le=DAY_S)] = 600
+    memory_mib: Annotated[int, Meta(ge=16, le=1024**2)] = 2048
+    output_mib: Annotated[int, Meta(ge=1, le=1024)] = 16
+
+    def __post_init__(self) -> None:
+        require_patterns(self.paths or ())
+        _require_who(self.checkers or ())
+
+
+class Topic(Settings, frozen=True):
+    paths: Paths
+
+    def __post_init__(self) -> None:
+        require_patterns(self.paths)
+
+
+class Queue(Settings, frozen=True):
+    max_batch: Annotated[int, Meta(ge=1, le=256)] = 64
+    max_retries: Annotated[int, Meta(ge=0, le=100)] = 3
+    undo_days: Decimal = Decimal(7)
+
+    def __post_init__(self) -> None:
+        require_between(self.undo_days, 3650, 3, "undo_days")
+
+
+class Rivals(Settings, frozen=True):
+    wait_seconds: Annotated[int, Meta(ge=0, le=DAY_S)] = 10
+    coverage: Decimal = Decimal("0.4")
+    quality: Decimal = Decimal("0.4")
+    reputation: Decimal = Decimal("0.2")
+
+    def __post_init__(self) -> None:
+        for key in ("coverage", "quality", "reputation"):
+            require_between(getattr(self, key), 1000, 3, key)
 
 
 class Limits(Settings, frozen=True):
@@ -98,6 +210,12 @@ class Training(Settings, frozen=True):
 class Policy(Settings, frozen=True):
     nodes: dict[Name, str]
     consensus: Consensus = field(default_factory=Consensus)
+    rules: Annotated[dict[Name, Rule], Meta(max_length=MAX_RULES)] = {}
+    conditions: Annotated[dict[Name, Condition], Meta(max_length=MAX_CONDITIONS)] = {}
+    checks: Annotated[dict[Name, Check], Meta(max_length=MAX_CHECKS)] = {}
+    topics: Annotated[dict[Name, Topic], Meta(max_length=MAX_TOPICS)] = {}
+    queue: Queue = field(default_factory=Queue)
+    rivals: Rivals = field(default_factory=Rivals)
     limits: Limits = field(default_factory=Limits)
     gate: Gate = field(default_factory=Gate)
     diversity: Diversity = field(default_factory=Diversity)
@@ -109,4 +227,14 @@ class Policy(Settings, frozen=True):
         # One signature makes an entry final, so a second node could fork the ledger.
         if len(self.nodes) != 1:
             raise ValueError(f"[nodes] must name exactly one node, not {len(self.nodes)}")
-        self.nodes.update({name: parse_key(key) for name, key in self.nodes.items()})
+        self.nodes.update({name: parse_node_key(key) for name, key in self.nodes.items()})
+        wait_s = self.min_open_seconds(self.rules)
+        if wait_s + self.rivals.wait_seconds >= whole_seconds(self.consensus.deadline_days):
+            raise ValueError(
+                "min_open_seconds and rivals.wait_seconds must end before deadline_days, or"
+                " proposals would expire while they wait"
+            )
+
+    def min_open_seconds(self, rules: Iterable[str]) -> int:
+        waits = (self.rules[name].min_open_seconds for name in rules)
+        return max((self.consensus.min_open_seconds, *waits))

@@ -7,10 +7,12 @@ import msgspec
 from msgspec import Meta
 
 from swarmd.schema.errors import Refused
+from swarmd.schema.policy import parse_node_key
 from swarmd.schema.values import Count, Name, Positive, is_score
 
 Choice = Literal["approve", "reject", "abstain"]
 Outcome = Literal["started", "failed", "gain", "no-gain"]
+Result = Literal["pass", "fail"]
 NONE = "none"
 
 _Id = Annotated[str, Meta(pattern=r"\A[0-9a-f]{40}\Z")]
@@ -21,6 +23,12 @@ _Tasks = Annotated[int, Meta(ge=0, le=10**6)]
 
 def _field_name(attribute: str) -> str:
     return attribute.title().replace("_", "-")
+
+
+def _require_scores(**fields: str | None) -> None:
+    for what, value in fields.items():
+        if value is not None and not is_score(value):
+            raise ValueError(f"{what} must be a plain decimal from 0 to 1, not {value!r}")
 
 
 class _Fields(
@@ -52,6 +60,67 @@ class Withdrawal(_Fields, frozen=True):
         return f"withdraw {self.proposal}"
 
 
+class Retry(_Fields, frozen=True):
+    proposal: Name
+    revision: _Revision
+    retry: Positive
+
+    def subject(self) -> str:
+        return f"retry {self.proposal}"
+
+
+class CheckResult(_Fields, frozen=True):
+    """Its free text is the log. A failure that has closed a proposal ends the attempt."""
+
+    check: Name
+    tree: _Id
+    result: Result
+    attempt: Positive = 1
+    coverage: str | None = None
+    quality: str | None = None
+
+    def __post_init__(self) -> None:
+        _require_scores(Coverage=self.coverage, Quality=self.quality)
+
+    def subject(self) -> str:
+        return f"{self.check}: {self.result}"
+
+
+class Pause(_Fields, frozen=True):
+    """Pauses are numbered, so that a withheld statement can neither start nor end a later one."""
+
+    pause: Positive
+
+    def subject(self) -> str:
+        return "pause"
+
+
+class Resumption(_Fields, frozen=True):
+    resume: Positive
+
+    def subject(self) -> str:
+        return "resume"
+
+
+class Revocation(_Fields, frozen=True):
+    revoke: Literal["yes"]
+
+    def subject(self) -> str:
+        return "revoke this key"
+
+
+class Succession(_Fields, frozen=True):
+    node_key: str
+    entry: _Id
+
+    def __post_init__(self) -> None:
+        if parse_node_key(self.node_key) != self.node_key:
+            raise ValueError("Node-Key must be the key's type and text alone, with no comment")
+
+    def subject(self) -> str:
+        return "replace the node's key"
+
+
 class Fitness(_Fields, frozen=True):
     agent: Name
     swarm: Name
@@ -66,9 +135,7 @@ class Fitness(_Fields, frozen=True):
     entropy: str | None = None
 
     def __post_init__(self) -> None:
-        for what, value in (("Fitness", self.fitness), ("Entropy", self.entropy)):
-            if value is not None and not is_score(value):
-                raise ValueError(f"{what} must be a plain decimal from 0 to 1, not {value!r}")
+        _require_scores(Fitness=self.fitness, Entropy=self.entropy)
 
     def subject(self) -> str:
         return f"score {self.agent} {self.fitness}"
@@ -95,16 +162,38 @@ class TrainingReport(_Fields, frozen=True):
         return f"training {self.job} of {self.agent}: {self.training}"
 
 
-Statement = Vote | Withdrawal | Fitness | TrainingReport
+Statement = (
+    Vote
+    | Withdrawal
+    | Retry
+    | CheckResult
+    | Pause
+    | Resumption
+    | Revocation
+    | Succession
+    | Fitness
+    | TrainingReport
+)
 
 _KINDS: dict[str, type[Statement]] = {
     "Vote": Vote,
     "Withdraw": Withdrawal,
+    "Retry": Retry,
+    "Check": CheckResult,
+    "Pause": Pause,
+    "Resume": Resumption,
+    "Revoke": Revocation,
+    "Node-Key": Succession,
     "Fitness": Fitness,
     "Training": TrainingReport,
 }
 
-_COUNTS = ("Record", "Task-Microseconds", "Job", "Start", "Tasks", "Before", "Wins", "Losses")
+_COUNTS = {
+    _field_name(attribute)
+    for kind in _KINDS.values()
+    for attribute, shape in kind.__annotations__.items()
+    if shape in (Positive, _Tasks, Count | None)
+}
 
 
 class Signer(NamedTuple):

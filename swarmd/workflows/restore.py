@@ -79,14 +79,26 @@ class _Source:
 
 
 def restore_hub(
-    path: Path, source: str, *, node_key: Path | None = None, genesis: str | None = None
+    path: Path,
+    source: str,
+    *,
+    node_key: Path | None = None,
+    genesis: str | None = None,
+    entry: str | None = None,
 ) -> RestoredHub:
-    """The hub appears whole or not at all, and the source is only read."""
+    """The hub appears whole or not at all, and the source is only read.
+
+    `entry` ends the ledger early, which leaves out what a hostile node added after it.
+    """
     path = path.resolve()
     with scaffold(path) as hub:
         create_bare(hub)
         copy = _Source(source, hub)
         heads, ledger = _newest_ledger(copy, hub, genesis)
+        if entry is not None:
+            if entry.lower() not in git(hub, "rev-list", "--first-parent", ledger).split():
+                raise BadLedger(f"the source's ledger has no entry {entry}; give all 40 digits")
+            ledger = entry.lower()
         copy.fetch(copy.under(heads, refs.HEADS))  # a genesis alone does not reach its head
         with closing(Index(hub / FOLDER)) as index, index.state() as state:
             catch_up(Objects(hub / "objects"), state, ledger)
@@ -154,7 +166,7 @@ def _place_key(place: Path, given: Path | None, state: State) -> str | None:
             f"{given} is {key.public}, but the ledger's node key is {', '.join(named)};"
             " give that one, or leave out --node-key to make a new one"
         )
-    if b"PRIVATE KEY" not in (content := key.path.read_bytes()):
+    if b"PRIVATE KEY" not in (content := given.read_bytes()):
         raise SwarmError(f"{given} is only the public key; give the file without `.pub`")
     place.touch(mode=0o600)
     place.write_bytes(content)

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from swarmd.client import SwarmConsensus
+from swarmd.client.proposal_reports import QueueReport, queue_report
 from swarmd.daemon import process
 from swarmd.daemon.activity import Activity, read_activity
 from swarmd.ledger.hub import Hub
@@ -22,6 +23,7 @@ class Status(Struct, frozen=True):
     open: int
     queued: int
     unrecorded: int
+    queue: QueueReport
     activity: Activity
 
 
@@ -46,5 +48,6 @@ def status(hub: Hub) -> Status:
             open=len(draft.state.undecided.items()) - queued,
             queued=queued,
             unrecorded=unrecorded,
+            queue=queue_report(view),
             activity=read_activity(hub.folder) if daemon else Activity(),
         )

@@ -13,8 +13,8 @@ from swarmd.schema import events
 
 # A proposal needs both other votes, so one that is lost also shows as a proposal that never lands.
 MEMBERS = "abc"
-# Each is the arguments of a `swarmd policy set`. The harnesses run once under each.
-POLICIES = {"default": []}
+# Each is the arguments of a `swarmd policy set`.
+POLICIES = {"default": [], "checks": ["checks.tests.command=true"]}
 
 
 def new_swarm(folder, policy="default"):

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import pytest
 from kill_storm import storm
-from scenario import POLICIES
 from support import run
 
 HERE = Path(__file__).parent
-pytestmark = [pytest.mark.needs("git", "ssh-keygen"), pytest.mark.parametrize("policy", POLICIES)]
+pytestmark = pytest.mark.needs("git", "ssh-keygen", "bwrap")
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +17,7 @@ def scripts_find_support(monkeypatch):
 
 
 @pytest.mark.needs("cc")
-@pytest.mark.parametrize("victim", ["daemon", "client"])
+@pytest.mark.parametrize(("victim", "policy"), [("daemon", "checks"), ("client", "default")])
 def test_a_kill_before_any_write_of_a_decision_loses_and_repeats_nothing(tmp_path, victim, policy):
     shim = tmp_path / "die_at_write.so"
     run("cc", "-shared", "-fPIC", "-o", shim, HERE / "die_at_write.c", "-ldl")
@@ -28,13 +27,13 @@ def test_a_kill_before_any_write_of_a_decision_loses_and_repeats_nothing(tmp_pat
     assert left["ref_locks"] and left["half_written_objects"]
 
 
-@pytest.mark.parametrize("gc", [False, True], ids=["alone", "with gc"])
+@pytest.mark.parametrize(("policy", "gc"), [("checks", False), ("default", True)])
 def test_kills_at_random_under_load_lose_and_repeat_nothing(tmp_path, policy, gc):
     figures = storm(tmp_path, kills=3, seed=3, policy=policy, gc=gc)
     assert figures["pusher_kills"] and figures["landed_once"]
 
 
 @pytest.mark.needs("unshare", "mount")
-def test_a_full_disk_refuses_pushes_and_all_goes_on_once_there_is_room(tmp_path, policy):
+def test_a_full_disk_refuses_pushes_and_all_goes_on_once_there_is_room(tmp_path):
     namespaces = ("unshare", "--user", "--map-root-user", "--mount")
-    run(*namespaces, sys.executable, HERE / "full_disk.py", tmp_path, policy)
+    run(*namespaces, sys.executable, HERE / "full_disk.py", tmp_path, "default")

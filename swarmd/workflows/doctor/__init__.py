@@ -12,6 +12,7 @@ from swarmd.workflows.doctor.findings import Finding, guarded, warning
 from swarmd.workflows.doctor.hub import examine_hub, was_hub
 from swarmd.workflows.doctor.machine import check_git
 from swarmd.workflows.doctor.models import check_models
+from swarmd.workflows.doctor.policy import check_policy, check_sandbox
 
 
 def diagnose(path: Path) -> Iterator[Finding]:
@@ -29,6 +30,9 @@ def diagnose(path: Path) -> Iterator[Finding]:
         clone = None
     else:
         yield from examine_clone(clone, state)
+    if state.founded:
+        yield from guarded("policy", check_policy(state))
+        yield from guarded("sandbox", check_sandbox(path, state.config, in_hub=clone is None))
     yield from _check_needs(state.config if state.founded else None, in_hub=clone is None)
 
 

@@ -1,0 +1,240 @@
+"""The merge queue: which proposals land next, and which tree must be checked first.
+
+It keeps nothing between rounds but the published candidate. What is known of each tree is in the
+ledger, so a restart goes on where the last round stopped.
+
+1. Evictions and changes of policy or members go first, since they may be what mends the queue.
+2. While the candidate waits for a result, nothing else moves the head.
+3. Rivals are each checked alone on one head, and the best score lands.
+4. Other proposals are merged one after another, and the last tree is checked. If it fails, the
+   first half is tried, and so on, until what passes has landed and one proposal fails alone.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+import structlog
+
+from swarmd.consensus import judging
+from swarmd.consensus.proposal import Proposal
+from swarmd.daemon.rivals import RivalFinder
+from swarmd.ledger.candidate import Candidate
+from swarmd.ledger.draft import Draft, Seal
+from swarmd.ledger.merge import Conflict
+from swarmd.ledger.objects import COMMIT
+from swarmd.ledger.trial import BrokenConfig, Trial
+from swarmd.schema.errors import Refused
+
+log = structlog.get_logger()
+
+
+class MergeQueue:
+    """For one draft."""
+
+    def __init__(self, draft: Draft, seal: Seal, finder: RivalFinder) -> None:
+        self._draft, self._state, self._seal, self._finder = draft, draft.state, seal, finder
+        self._seen: set[str] = set()  # the tips whose rivals were looked for
+        self._stuck: set[str] = set()
+
+    def work(self, candidate: Candidate | None) -> Candidate | None:
+        """Land all that may land. Returns what must be checked before more can."""
+        state, step = self._state, self._draft.step
+        while state.config.node == step.node:  # a landing can retire this node
+            progress = len(step.events), len(self._stuck)
+            ready = self._ready()
+            if candidate is not None and not self._stands(candidate, ready):
+                candidate = None
+            wanted = self._move(ready, candidate)
+            if wanted is not None or progress == (len(step.events), len(self._stuck)):
+                return wanted
+        return None
+
+    def _ready(self) -> list[Proposal]:
+        state = self._state
+        self._draft.step.count()
+        queue = state.queue()
+        just_passed = (n for n in queue if state.undecided[n].queued_in == state.position.entries)
+        if passed := [
+            p for name in just_passed if (p := state.proposals[name]).tip not in self._seen
+        ]:
+            self._seen.update(proposal.tip for proposal in passed)
+            self._finder.name_rivals(self._draft, passed)
+        return [state.proposals[name] for name in queue if self._is_ready(name)]
+
+    def _is_ready(self, name: str) -> bool:
+        self._draft.step.count()
+        proposal = self._state.proposals[name]
+        able = proposal.state == "queued" and proposal.tip not in self._stuck
+        return able and not any(judging.holds(self._state, proposal))
+
+    def _stands(self, candidate: Candidate, ready: list[Proposal]) -> bool:
+        tips, attempt = {proposal.tip for proposal in ready}, self._state.checks.attempt
+        return (
+            candidate.head == self._state.position.head
+            and tips.issuperset(candidate.tips.values())
+            and all(attempt(candidate.tree, c).number == n for c, n in candidate.checks.items())
+        )
+
+    def _move(self, ready: list[Proposal], candidate: Candidate | None) -> Candidate | None:
+        """Land or close something, or say what to check."""
+        state, rivals = self._state, self._rivalries()
+        urgent = [p for p in ready if _is_urgent(p)]
+        if field := next(self._fields(urgent, rivals), None):
+            return self._decide(field)
+        if candidate is not None:
+            if state.checks.findings(candidate.tree, candidate.checks).pending:
+                return candidate
+            if len(candidate.tips) > 1:  # whatever rivals they have found since, these go on
+                begun = [state.proposals[name] for name in candidate.tips]
+                return self._batch(
+                    [*begun, *(p for p in ready if p.name not in candidate.tips)],
+                    rivals,
+                    len(begun),
+                )
+        elif self._file_decisions(ready, rivals):
+            return None
+
+        changes = [proposal for proposal in ready if not proposal.is_question]
+        for field in self._fields(changes, rivals):
+            first = field[0]
+            if len(field) > 1:
+                return self._decide(field)
+            if first.checks:
+                return self._batch(changes[changes.index(first) :], rivals, 1)
+            self._decide(field)
+            if first.scope.changes_config or first.name in rivals:
+                break  # what else is ready, and against whom, may have changed
+        return None
+
+    def _file_decisions(self, ready: list[Proposal], rivals: dict[str, set[str]]) -> bool:
+        """Between batches only, since a decision's file changes with every vote."""
+        draft, before = self._draft, len(self._draft.step.events)
+        for field in self._fields([p for p in ready if p.is_question], rivals):
+            self._decide(field)
+        if self._state.position.pause is None:
+            for tip, _ in self._state.unfiled.items():
+                draft.file(tip, self._seal)
+        return len(draft.step.events) > before
+
+    def _rivalries(self) -> dict[str, set[str]]:
+        """Among the proposals that have passed, whichever of a pair named the other."""
+        state, rivals = self._state, defaultdict(set)
+        for name in state.queue():
+            for rival in judging.rivals_of(state, state.proposals[name]):
+                if rival.state == "queued":
+                    rivals[name].add(rival.name)
+                    rivals[rival.name].add(name)
+        return dict(rivals)
+
+    def _fields(
+        self, ready: Iterable[Proposal], rivals: dict[str, set[str]]
+    ) -> Iterator[list[Proposal]]:
+        """Each proposal, followed by all that it competes with, once none of them still waits."""
+        state = self._state
+        for first in ready:
+            if not self._is_ready(first.name):
+                continue
+            field, seen, until = [first], {first.name}, judging.rivals_until(state, first)
+            for member in field if not first.standing.evicts else ():
+                for name in sorted(rivals.get(member.name, set()) - seen):
+                    seen.add(name)
+                    rival = state.proposals[name]
+                    in_time = rival.opened <= until and rival.tip not in self._stuck
+                    if in_time and rival.undecided and judging.has_been_open(state, rival):
+                        field.append(rival)
+            if all(self._is_ready(member.name) for member in field[1:]):
+                yield field
+
+    def _decide(self, field: Sequence[Proposal]) -> Candidate | None:
+        """Try each alone, under the checks of all, and land the best. A tie goes to the first."""
+        draft, trials = self._draft, {}
+        checks = {check for proposal in field for check in proposal.checks}
+        for proposal in field:
+            trial = self._alone(proposal)
+            if trial is None:
+                return None
+            findings = self._state.checks.findings(trial.tree, checks)
+            if findings.failures and (checks or not _is_urgent(proposal)):
+                draft.give_up(proposal.name)
+                return None
+            if findings.pending:
+                return self._candidate([proposal], trial.tree, checks)
+            trials[proposal.name] = trial
+        if len(field) == 1:
+            draft.land(field[0].name, self._seal, trials[field[0].name])
+            return None
+        winner = max(trials, key=lambda name: draft.step.score(name, trials[name].tree).total)
+        for loser in trials:
+            if loser != winner:
+                draft.step.compare((winner, trials[winner].tree), (loser, trials[loser].tree))
+        draft.objects.discard()
+        draft.land(winner, self._seal)
+        return None
+
+    def _alone(self, proposal: Proposal) -> Trial | None:
+        """None where it cannot land, and so is closed or set aside."""
+        try:
+            return self._draft.trial(proposal.name)
+        except (Conflict, BrokenConfig):
+            self._draft.give_up(proposal.name)
+        except Refused as error:  # a damaged object must not hold up the others
+            self._stuck.add(proposal.tip)
+            log.error("cannot_land", proposal=proposal.name, reason=str(error))
+        return None
+
+    def _batch(
+        self, order: list[Proposal], rivals: dict[str, set[str]], begun: int
+    ) -> Candidate | None:
+        """The first `begun` are in it whatever their rivals. The others with rivals wait."""
+        if self._alone(order[0]) is None:
+            return None
+        rest = (p for p in order[begun:] if p.name not in rivals and not p.is_question)
+        members, trees = self._merged_in_turn([*order[:begun], *rest])
+        owed: list[set[str]] = []
+        for member in members:
+            owed.append(set(member.checks).union(*owed[-1:]))
+        findings = list(map(self._state.checks.findings, trees, owed))
+        sizes = range(1, len(members) + 1)
+
+        if passing := max((size for size in sizes if findings[size - 1].passed), default=0):
+            for member in members[:passing]:
+                self._draft.land(member.name, self._seal)
+            return None
+        failing = next((size for size in sizes if findings[size - 1].failures), None)
+        if failing == 1:
+            self._draft.give_up(members[0].name)
+            return None
+        size = failing // 2 if failing else len(members)
+        return self._candidate(members[:size], trees[size - 1], owed[size - 1])
+
+    def _merged_in_turn(self, order: list[Proposal]) -> tuple[list[Proposal], list[str]]:
+        """Those that merge, each with the tree that it leaves, by a rehearsal of their landing."""
+        objects, members, trees = self._draft.objects, [], []
+        rehearsal = Draft(objects, self._state, self._state.position.time)
+
+        def unsigned(payload: bytes, _node_key: str) -> str:
+            id_ = objects.stage(COMMIT, payload)
+            objects.flush()
+            return id_
+
+        for proposal in order[: self._state.config.policy.queue.max_batch]:
+            try:
+                trial = rehearsal.trial(proposal.name)
+            except Refused:  # its own turn will tell whether it conflicts with what really lands
+                continue
+            members.append(proposal)
+            trees.append(trial.tree)
+            if trial.config is not None:  # the rest must be judged under that
+                break
+            rehearsal.land(proposal.name, unsigned, trial)
+        return members, trees
+
+    def _candidate(self, members: Sequence[Proposal], tree: str, checks: set[str]) -> Candidate:
+        state = self._state
+        self._draft.objects.flush()
+        attempts = {check: state.checks.attempt(tree, check).number for check in sorted(checks)}
+        return Candidate(state.position.head, tree, {p.name: p.tip for p in members}, attempts)
+
+
+def _is_urgent(proposal: Proposal) -> bool:
+    return proposal.standing.evicts or (proposal.scope.only_governs and not proposal.checks)
