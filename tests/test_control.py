@@ -74,6 +74,12 @@ def test_a_pause_stops_what_has_already_passed(watched):
     assert watched.verify_fresh_clone().ok
 
 
+def test_one_resumption_ends_a_pause_that_was_asked_for_twice(watched):
+    for act in (watched.client.pause, watched.client.pause, watched.client.resume):
+        act("f")
+    watched.land()
+
+
 def test_a_withheld_resumption_does_not_end_a_later_pause(watched):
     client = watched.client
     for _ in range(2):
@@ -107,9 +113,14 @@ def test_an_eviction_overrides_weight_veto_pause_checks_and_rules(make_swarm):
     assert swarm.verify_fresh_clone().ok
 
 
-@pytest.mark.parametrize("also", [{".swarm/members/c.toml": None}, {"app": "x"}])
-def test_only_a_bare_removal_of_up_to_f_is_an_eviction(make_swarm, also):
+@pytest.mark.parametrize("what", ["two members", "code too", "a change"])
+def test_only_a_bare_removal_of_up_to_f_is_an_eviction(make_swarm, what):
     swarm = make_swarm("abcd", bases=dict.fromkeys("abc", "0.1"))
+    also = {
+        "two members": {".swarm/members/c.toml": None},
+        "code too": {"app": "x"},
+        "a change": {".swarm/members/d.toml": f'keys = ["{swarm.public_key("g").strip()}"]'},
+    }[what]
     proposal = swarm.propose("more", {".swarm/members/d.toml": None} | also)
     swarm.vote(proposal, "bc")
     assert swarm.state(proposal) == "open"
@@ -146,10 +157,12 @@ def test_a_leaked_key_is_revoked_at_once_and_for_good(swarm):
     proposal = swarm.propose()
     swarm.vote(proposal, "bc")
     stolen = swarm.statement("b", swarm.vote_message(proposal))
+    earlier = swarm.propose("earlier", by="b")
     cli(swarm.hub, "key", "revoke", swarm.keys / "b")
     swarm.vote(proposal, "d")
     swarm.advance()
     assert [vote.voter for vote in swarm.client.show(proposal).votes] == ["c", "d"]
+    assert swarm.state(earlier) == "open"
     assert "too few voters" in cli(swarm.hub, "key", "revoke", swarm.keys / "c", status=1).stderr
 
     other = swarm.propose("other", config_edits.set_policy(["gate.window=3"]))

@@ -185,13 +185,10 @@ def test_outside_ci_reports_on_the_candidate_branch(make_swarm):
     assert "lint: passed" in cli(clone, "check", "run", "--report").stdout
     log = "\x1b[31mFAILED\x1b[0m \x00\x1b]0;title\x07\n\nResult: pass\n"
     cli(clone, "check", "report", "ci", "fail", "--log", "-", stdin="x" * 10**5 + log)
-    cli(clone, "check", "report", "ci", "pass")
+    assert "already reported" in cli(clone, "check", "report", "ci", "pass").stdout
     swarm.advance()
-    assert (
-        swarm.client.show(proposal)
-        .checks[0]
-        .log.endswith("xFAILED \\x00\\x1b]0;title\\x07\n\nResult: pass")
-    )
+    (kept,) = (check.log for check in swarm.client.show(proposal).checks if check.log)
+    assert kept.endswith("xFAILED \\x00\\x1b]0;title\\x07\n\nResult: pass")
 
     swarm.client.retry(proposal, "a")
     swarm.advance()
@@ -202,6 +199,20 @@ def test_outside_ci_reports_on_the_candidate_branch(make_swarm):
     swarm.advance()
     assert swarm.state(proposal) == "merged"
     assert swarm.verify_fresh_clone().ok
+
+
+def test_a_pass_lapses_with_its_checkers_role(make_swarm):
+    swarm = make_swarm("abc", roles={"c": ["checker"]})
+    swarm.set_policy("checks.ci.checkers=checker")
+    demote = config_edits.change_roles("c", "checker", grant=False)
+    swarm.propose("mixed", lambda read, state: {**demote(read, state), "app": "x"})
+    # Passed in advance, for the tree that `mixed` will give once the role has gone.
+    swarm.client.report_check("ci", True, "proposals/mixed", "c")
+    swarm.land("demote", demote)
+    swarm.vote("mixed", "b")
+    swarm.advance()
+    assert swarm.client.queue().tree == swarm.ref("proposals/mixed^{tree}")
+    assert swarm.state("mixed") == "queued"
 
 
 def test_only_the_node_moves_the_candidate(swarm):

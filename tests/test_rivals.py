@@ -3,8 +3,6 @@
 import pytest
 from support import cli, cli_json, commit
 
-from swarmd import Refused
-
 METRICS = "checks.tests.command=cat metrics; ! grep BAD metrics"
 
 
@@ -120,8 +118,23 @@ def test_of_declared_alternatives_one_lands(swarm):
     swarm.advance()
     assert states(swarm, "redis", "memcached", "files") == ["superseded", "merged", "superseded"]
     assert "memcached beat redis" in swarm.blockers("redis")
-    with pytest.raises(Refused, match="already merged"):
-        swarm.propose("late", alternative_to="memcached")
+    assert swarm.propose("late", alternative_to="memcached").blocked_by == [
+        "its alternative memcached landed"
+    ]
+    swarm.advance()
+    assert swarm.verify_fresh_clone().ok
+
+
+def test_an_alternative_outlives_the_withdrawal_of_the_other(swarm):
+    swarm.land("reused")
+    swarm.propose("reused", {"again": "x"})
+    swarm.propose("gone")
+    swarm.propose("a-first", alternative_to="reused")
+    swarm.advance()
+    swarm.passed("stays", alternative_to="gone")
+    swarm.client.withdraw("gone", "a")
+    swarm.advance()
+    assert states(swarm, "a-first", "stays") == ["open", "merged"]
     assert swarm.verify_fresh_clone().ok
 
 

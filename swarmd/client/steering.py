@@ -8,6 +8,7 @@ from swarmd.client.base import ClientBase, Named
 from swarmd.client.checking import Outcome, parse_metric, run_check
 from swarmd.client.keys import KeyPath
 from swarmd.client.proposal_reports import ProposalReport, QueueReport, queue_report
+from swarmd.consensus.control import adds_a_pause
 from swarmd.consensus.state import State
 from swarmd.schema import statements
 from swarmd.schema.errors import Misuse, Refused
@@ -27,11 +28,13 @@ class Steering(ClientBase):
         self, member: str | None = None, *, reason: str = "", key: KeyPath | None = None
     ) -> Notes:
         """Stop all landing. It takes the veto role, or the node's key."""
+        with self.connection.view() as view:
+            position, name = view.state.position, self._signer(view, member, key)[0]
+            # Left in the inbox of a stopped daemon, a repeat would outlast the resumption.
+            if not adds_a_pause(view.state, name):
+                return ("landing is already paused",)
         return self._say(
-            lambda state: statements.Pause(state.position.genesis, state.position.pauses + 1),
-            member,
-            key,
-            reason,
+            lambda _: statements.Pause(position.genesis, position.pauses + 1), member, key, reason
         )
 
     def resume(

@@ -15,16 +15,18 @@ def may_pause(config: Config, name: str) -> bool:
     return config.is_node(name) or config.has_role(name, "veto")
 
 
+def adds_a_pause(state: State, name: str) -> bool:
+    """A member's pause replaces the node's, which the node could end by itself."""
+    present, is_node = state.position.pause, state.config.is_node
+    return present is None or (is_node(present.by) and not is_node(name))
+
+
 def pause(state: State, name: str, said: Pause, signer: Signer) -> events.Event:
     _require_may_pause(state.config, name)
     position = state.position
     if said.pause > position.pauses + 1:
         raise Early(f"the next pause is number {position.pauses + 1}, not {said.pause}")
-    # A member's pause replaces the node's, which the node could end by itself.
-    held = position.pause is not None and (
-        state.config.is_node(name) or not state.config.is_node(position.pause.by)
-    )
-    if held:
+    if not adds_a_pause(state, name):
         raise Moot("landing is already paused")
     if said.pause <= position.pauses:
         raise Refused(f"pause {said.pause} is taken; run `swarmd pause` again")

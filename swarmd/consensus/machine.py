@@ -84,14 +84,9 @@ class Step:
             state.earlier[replaced.tip] = replaced
         state.changes[name], state.tips[revision.tip.identity] = change, name
         self._open(proposal)
-        if proposal.contest is not None:
-            contest = state.contests.get(proposal.contest)
-            if contest is None:
-                first = state.proposals[proposal.alternative_to or ""]
-                state.keep(replace(first, contest=proposal.contest))
-                contest = Contest((first.name,))
-            state.contests[proposal.contest] = Contest(tuple(sorted({*contest.names, name})))
         self.events.append(events.Proposed(proposer, name, revision.base, proposal.tip))
+        if winner := self._enter_contest(proposal):
+            self._close(state.proposals[name], "superseded", f"its alternative {winner} landed")
 
     def hear(self, said: Statement, signer: Signer, replaced: Sequence[Signer] = ()) -> None:
         """Take a statement. `replaced` holds the votes that a changed vote descends from."""
@@ -299,6 +294,21 @@ class Step:
         soonest = min(deadline, state.position.next_deadline or deadline)
         state.position = replace(state.position, next_deadline=soonest)
         self._uncounted.add(name)
+
+    def _enter_contest(self, proposal: Proposal) -> str | None:
+        """Returns the alternative that has already landed, if one has."""
+        state = self.state
+        rival = state.proposals.get(proposal.alternative_to or "")
+        if proposal.contest is None:
+            return rival.name if rival and rival.merge else None
+        contest = state.contests.get(proposal.contest) or Contest()
+        if rival and not contest.names and not contest.winner:
+            state.keep(replace(rival, contest=proposal.contest))
+            contest = Contest((rival.name,))
+        state.contests[proposal.contest] = replace(
+            contest, names=tuple(sorted({*contest.names, proposal.name}))
+        )
+        return contest.winner
 
     def _named_by(self, said: Vote | Withdrawal | Retry) -> Proposal:
         proposal = self.state.proposals.get(said.proposal)

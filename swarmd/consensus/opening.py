@@ -42,7 +42,9 @@ def opened(state: State, name: str, proposer: str, revision: Revision) -> tuple[
     )
     contested = state.changes[name].contested if previous else ()
     if declares.alternative_to not in (None, proposal.alternative_to):
-        proposal, contested = _as_alternative(state, proposal, declares.alternative_to or "")
+        proposal, contested = _as_alternative(
+            state, proposal, declares.alternative_to or "", contested
+        )
     return proposal, replace(revision.change, contested=contested)
 
 
@@ -86,19 +88,23 @@ def _require_question(state: State, revision: Revision) -> None:
         )
 
 
-def _as_alternative(state: State, proposal: Proposal, to: str) -> tuple[Proposal, tuple[str, ...]]:
+def _as_alternative(
+    state: State, proposal: Proposal, to: str, contested: tuple[str, ...]
+) -> tuple[Proposal, tuple[str, ...]]:
     rival = state.proposals.get(to)
     if to == proposal.name:
         raise Refused("a proposal cannot be an alternative to itself")
     if rival is None:
         raise Early(f"there is no proposal {to!r} to be an alternative to; see `swarmd list`")
-    if not rival.undecided:
-        raise Refused(f"{to} is already {rival.state}, so propose this as no alternative to it")
+    if rival.merge is not None:
+        return replace(proposal, alternative_to=to), contested
+    if not (rival.undecided or rival.failed_a_check):
+        return proposal, contested
     if rival.is_question != proposal.is_question:
         raise Refused("a question and a change cannot be alternatives")
     contest, change = rival.contest or rival.tip, state.changes[to]
     if proposal.contest not in (None, contest):
         raise Refused(f"{proposal.name} already has other alternatives; pick another name")
     # With no path of its own, the rival falls under the default rule, as this path does.
-    contested = tuple(dict.fromkeys((*change.paths, *change.contested))) or ("",)
+    contested = tuple(dict.fromkeys((*contested, *(change.paths or ("",)), *change.contested)))
     return replace(proposal, alternative_to=to, contest=contest), contested

@@ -11,6 +11,7 @@ from swarmd.client import SwarmConsensus
 from swarmd.client.checking import SCRATCH_PREFIX, run_check
 from swarmd.consensus.checks import may_report
 from swarmd.ledger.candidate import Candidate
+from swarmd.sandbox import Cancelled, why_unavailable
 from swarmd.schema.errors import SwarmError
 from swarmd.schema.values import printable
 
@@ -58,10 +59,11 @@ class Checker:
                     continue
             except (SwarmError, OSError) as error:
                 stalled = " ".join(printable(str(error)).split())
+            except Cancelled:
+                continue
             except Exception:
-                if not outdated.is_set():
-                    log.exception("checker_failed")
-                    stalled = "it met an error; see the daemon's log"
+                log.exception("checker_failed")
+                stalled = "it met an error; see the daemon's log"
             self._stall(stalled)
             outdated.wait(_RETRY_S if candidate else None)
 
@@ -82,9 +84,7 @@ class Checker:
             return False
         tools, hidden = connection.sandbox_paths()
         if self.stalled:
-            from swarmd.sandbox import why_unavailable
-
-            if reason := why_unavailable():
+            if reason := why_unavailable(tools=tools, hidden=hidden):
                 raise SwarmError(reason)
             self._stall(None)
         objects, check = connection.own_objects(), config.policy.checks[name]

@@ -75,7 +75,7 @@ def _standing(state: State, proposal: Proposal) -> list[str]:
         return [*(f"{name}: {unmet}" for unmet in proposal.standing.unmet), line]
     if proposal.state == "queued":
         return [*(f"{name}: {hold}" for hold in holds(state, proposal)), f"{line}: passed"]
-    cause = [f"{name}: {proposal.cause}"] if proposal.state == "rejected" else []
+    cause = [f"{name}: {proposal.cause}"] if proposal.state in ("rejected", "superseded") else []
     return [*cause, f"{line}: {proposal.state}"]
 
 

@@ -39,6 +39,7 @@ class _StoredRows:
     def __init__(self, database: sqlite3.Connection, name: str, shape: Any) -> None:
         self._database, self._name, self._shape = database, name, shape
         self._read: dict[str, Any] = {}
+        self._all: list[tuple[str, Any]] | None = None
 
     def get(self, key: str, /) -> Any:
         if key not in self._read:
@@ -48,8 +49,11 @@ class _StoredRows:
         return self._read[key]
 
     def items(self) -> list[tuple[str, Any]]:
-        rows = self._database.execute("SELECT key, row FROM rows WHERE name = ?", (self._name,))
-        return [(key, _decoder(self._shape).decode(row)) for key, row in rows]
+        if self._all is None:
+            rows = self._database.execute("SELECT key, row FROM rows WHERE name = ?", (self._name,))
+            decode = _decoder(self._shape).decode
+            self._all = [(key, decode(row)) for key, row in rows]
+        return self._all
 
 
 class IndexReset(SwarmError):

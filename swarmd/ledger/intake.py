@@ -9,24 +9,34 @@ from swarmd.ledger.draft import Draft
 from swarmd.ledger.history import bounded_commit
 from swarmd.ledger.objects import Objects
 from swarmd.ledger.refs import Waiting
+from swarmd.ledger.trailers import declarations
 from swarmd.schema.errors import Moot, Refused
-from swarmd.schema.limits import MAX_STATEMENT_BYTES
-from swarmd.schema.statements import Fitness, parse_statement
+from swarmd.schema.limits import MAX_COMMIT_BYTES, MAX_STATEMENT_BYTES
+from swarmd.schema.statements import Fitness, Revocation, parse_statement
 from swarmd.schema.values import NAME_RULE, is_name
+
+Inputs = dict[str, Callable[[], None]]  # by ref
 
 
 def take_in(draft: Draft, waiting: Waiting) -> dict[str, Refused]:
     """Take all that the rules accept. Returns why the rest was not taken, by ref."""
-    inputs: dict[str, Callable[[], None]] = {}
-    for name, id_ in sorted(waiting.statements.items(), key=partial(_arrival, draft.objects)):
-        inputs[refs.INBOX + name] = partial(_hear, draft, name, id_)
+    objects = draft.objects
+    inputs: Inputs = {}
+    revocations: Inputs = {}
+    arrivals = ((_arrival(objects, id_), name, id_) for name, id_ in waiting.statements.items())
+    for (revokes, *_), name, id_ in sorted(arrivals):
+        (revocations if revokes else inputs)[refs.INBOX + name] = partial(_hear, draft, name, id_)
     # After statements, since those that name a proposal's last revision came before its next.
     tips = {name: row.tip for name, row in draft.state.undecided.items()}
-    for name, tip in sorted(waiting.proposals.items()):
-        if tips.get(name) != tip:
-            inputs[refs.PROPOSALS + name] = partial(_propose, draft, name, tip)
+    new = [(name, tip) for name, tip in waiting.proposals.items() if tips.get(name) != tip]
+    for name, tip in sorted(new, key=lambda ref: (_is_alternative(objects, ref[1]), ref)):
+        inputs[refs.PROPOSALS + name] = partial(_propose, draft, name, tip)
+    # Last, since whatever else a key signed was accepted before its revocation.
+    return _take(inputs) | _take(revocations)
 
-    # Refs keep no order of arrival, so whatever is refused gets another try after the rest.
+
+def _take(inputs: Inputs) -> dict[str, Refused]:
+    """Refs keep no order of arrival, so whatever is refused gets another try after the rest."""
     refusals: dict[str, Refused] = {}
     progress = True
     while progress:
@@ -43,13 +53,23 @@ def take_in(draft: Draft, waiting: Waiting) -> dict[str, Refused]:
     return refusals
 
 
-def _arrival(objects: Objects, ref: tuple[str, str]) -> tuple[int, int, str]:
-    """A guess, which spares retries. It decides nothing that the node could not decide anyway."""
+def _arrival(objects: Objects, id_: str) -> tuple[bool, int, int, str]:
+    """Whether it revokes, then a guess at its order, which spares retries."""
     with suppress(Refused):
-        commit = bounded_commit(objects, ref[1], MAX_STATEMENT_BYTES)
+        commit = bounded_commit(objects, id_, MAX_STATEMENT_BYTES)
         said = parse_statement(commit.message)
-        return commit.time, said.record if isinstance(said, Fitness) else 0, commit.id
-    return 0, 0, ref[1]
+        record = said.record if isinstance(said, Fitness) else 0
+        return isinstance(said, Revocation), commit.time, record, id_
+    return False, 0, 0, id_
+
+
+def _is_alternative(objects: Objects, tip: str) -> bool:
+    """If so it came after the proposal that it names, and not an older one of that name."""
+    with suppress(Refused):
+        return (
+            declarations(bounded_commit(objects, tip, MAX_COMMIT_BYTES)).alternative_to is not None
+        )
+    return False
 
 
 def _hear(draft: Draft, name: str, id_: str) -> None:

@@ -38,11 +38,12 @@ class Run(NamedTuple):
     seconds: float
 
 
-def why_unavailable() -> str | None:
+def why_unavailable(*, tools: Sequence[Path] = (), hidden: Sequence[Path] = ()) -> str | None:
     """Tries a sandbox. Returns the cause and the next step if there is none."""
     try:
         with TemporaryDirectory() as empty:
-            failure = run("true", Path(empty), Limits(60, 256 * _MIB, _MIB)).failure
+            limits = Limits(60, 256 * _MIB, _MIB)
+            failure = run("true", Path(empty), limits, tools=tools, hidden=hidden).failure
     except NoSandbox as error:
         return str(error)
     return failure and str(bubblewrap.explain(f"`true` {failure}"))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from swarmd import sandbox
 from swarmd.client import SwarmConsensus
@@ -11,8 +10,6 @@ from swarmd.consensus.checks import may_report
 from swarmd.consensus.state import State
 from swarmd.schema.config import Config
 from swarmd.workflows.doctor.findings import Finding, ok, problem, warning
-
-_TRIAL = sandbox.Limits(seconds=30, memory_bytes=256 * 1024**2, output_bytes=1024**2)
 
 
 def check_policy(state: State) -> Iterator[Finding]:
@@ -32,10 +29,7 @@ def check_sandbox(path: Path, config: Config, in_hub: bool) -> Iterator[Finding]
         return
     with SwarmConsensus(path) as client:
         tools, hidden = client.connection.sandbox_paths()
-    try:
-        with TemporaryDirectory() as empty:
-            sandbox.run("true", Path(empty), _TRIAL, tools=tools, hidden=hidden)
-    except sandbox.NoSandbox as error:
-        yield problem("sandbox", f"{', '.join(checks)} cannot run, so the queue waits", str(error))
+    if reason := sandbox.why_unavailable(tools=tools, hidden=hidden):
+        yield problem("sandbox", f"{', '.join(checks)} cannot run, so the queue waits", reason)
     else:
         yield ok("sandbox", f"bubblewrap can run {', '.join(checks)}")

@@ -1,4 +1,4 @@
-"""What a check costs beyond its command: `python benchmarks/checks.py [FILES]`."""
+"""What a check costs beyond its command: `python benchmarks/sandbox_cost.py [FILES]`."""
 
 import os
 import subprocess
