@@ -43,7 +43,7 @@ BUGS = [
     ("consensus/control", "if said.entry != state.position.entry:", "if False:", "control"),
     ("consensus/control", "if said.resume < position.pauses:", "if False:", "control"),
     ("consensus/credit", "if counts(commit):", "if True:", "questions"),
-    ("ledger/undoing", "(small and adds_nothing(objects, *blobs))", "False", "undoing"),
+    ("ledger/undoing", "if (added or removed) and added", "if False and added", "undoing"),
     ("ledger/revisions", "new is None and path", "path", "control"),
 ]  # fmt: skip
 

@@ -6,6 +6,7 @@ from support import LEDGER, cli, cli_json, git
 from swarmd import Refused, SwarmConsensus
 from swarmd.client import config_edits
 from swarmd.consensus.tally import Tally
+from swarmd.daemon.merge_queue import MergeQueue
 from swarmd.daemon.sequencer import Sequencer
 from swarmd.ledger.hub import Hub
 from swarmd.schema.statements import Resumption
@@ -78,6 +79,40 @@ def test_one_resumption_ends_a_pause_that_was_asked_for_twice(watched):
     for act in (watched.client.pause, watched.client.pause, watched.client.resume):
         act("f")
     watched.land()
+
+
+def test_a_pause_that_comes_while_a_round_is_under_way_stops_it(watched, monkeypatch):
+    head, honest = watched.ref("main"), MergeQueue.work
+    watched.passed()
+
+    def work(*arguments):
+        wanted = honest(*arguments)
+        watched.client.pause("f")
+        return wanted
+
+    monkeypatch.setattr(MergeQueue, "work", work)
+    watched.advance()
+    assert (watched.ref("main"), watched.state("change")) == (head, "queued")
+
+
+def test_evicting_one_who_paused_leaves_anothers_pause(make_swarm):
+    swarm = make_swarm(roles={name: ["voter", "veto"] for name in "de"})
+    for member in "de":
+        swarm.client.pause(member)
+    swarm.land("evict", config_edits.remove_members("d"))
+    assert swarm.client.queue().paused_by == "e"
+
+
+def test_a_veto_holder_who_could_not_be_evicted_keeps_a_key(make_swarm):
+    swarm = make_swarm("abcd", roles={"d": ["veto"]})
+    with pytest.raises(Refused, match="swarmd key add d"):
+        swarm.client.revoke(swarm.keys / "d")
+
+
+def test_an_eviction_competes_with_nothing(swarm):
+    swarm.land("earn", by="e")
+    swarm.passed("dodge", config_edits.change_roles("e", "veto", grant=True), by="e")
+    swarm.land("evict", config_edits.remove_members("e"))
 
 
 def test_a_withheld_resumption_does_not_end_a_later_pause(watched):
@@ -163,7 +198,7 @@ def test_a_leaked_key_is_revoked_at_once_and_for_good(swarm):
     swarm.advance()
     assert [vote.voter for vote in swarm.client.show(proposal).votes] == ["c", "d"]
     assert swarm.state(earlier) == "open"
-    assert "too few voters" in cli(swarm.hub, "key", "revoke", swarm.keys / "c", status=1).stderr
+    assert "too few members" in cli(swarm.hub, "key", "revoke", swarm.keys / "c", status=1).stderr
 
     other = swarm.propose("other", config_edits.set_policy(["gate.window=3"]))
     swarm.vote(other, "cde")

@@ -158,6 +158,26 @@ def test_a_condition_blocks_until_it_holds(make_swarm):
     assert swarm.verify_fresh_clone().ok
 
 
+def test_a_role_that_only_a_condition_names_may_vote(make_swarm):
+    swarm = make_swarm(roles={"e": ["senior"]})
+    senior = "approvers.exists(m, has_role(m, 'senior'))"
+    found = swarm.client.check_policy(
+        config_edits.set_policy([f"conditions.c.require={senior.replace('sen', 'sn')}"])
+    )
+    assert [warning.split()[:3] for warning in found.warnings[:2]] == [
+        ["conditions.c", "names", "snior,"],
+        ["lock-out:", "conditions.c", "is"],
+    ]
+    swarm.set_policy(
+        f"conditions.c.require={senior}", "conditions.four.require=size(approvers) >= 4"
+    )
+    swarm.land()
+    # The proposer's own vote meets only the condition that needs it.
+    own = swarm.propose("own", by="e")
+    swarm.vote(own, "abc")
+    assert swarm.blockers(own).startswith("conditions.four does not hold")
+
+
 def test_a_condition_over_its_budget_blocks_and_can_be_repaired(swarm):
     swarm.set_policy("conditions.c.require=paths.all(a, paths.all(b, paths.all(c, a != '')))")
     costly = swarm.passed("costly", {f"f{number}": "" for number in range(500)})
@@ -253,7 +273,9 @@ def test_policy_check_validates_warns_and_previews(swarm):
 @pytest.mark.parametrize(
     ("assignment", "reason"),
     [
-        ("rules.r.voters=senior", "missing required field `paths`"),
+        ("rules.r.voters=senior", "rules.r: Object missing required field `paths`"),
+        ("rules.r.paths=*.{js,ts}", "list each pattern"),
+        ("rules.nope=", "has no rules.nope"),
         ("rules.r.path=auth/", "the keys are paths"),
         ("rules.r.paths=./auth", "can match nothing"),
         ("rules.r.paths=!auth", "only exceptions"),

@@ -9,6 +9,8 @@ from support import cli, cli_json, git, until
 
 from swarmd import Refused
 from swarmd.client import config_edits
+from swarmd.ledger.draft import Draft
+from swarmd.ledger.objects import MissingObject
 
 pytestmark = pytest.mark.needs("bwrap")
 
@@ -213,6 +215,20 @@ def test_a_pass_lapses_with_its_checkers_role(make_swarm):
     swarm.advance()
     assert swarm.client.queue().tree == swarm.ref("proposals/mixed^{tree}")
     assert swarm.state("mixed") == "queued"
+
+
+def test_a_proposal_that_the_rules_refuse_to_land_holds_up_no_other(swarm, monkeypatch):
+    honest = Draft.land
+
+    def land(draft, name, *arguments):
+        if name == "damaged":
+            raise MissingObject("0" * 40)
+        honest(draft, name, *arguments)
+
+    monkeypatch.setattr(Draft, "land", land)
+    swarm.passed("damaged")
+    swarm.land("sound")
+    assert swarm.state("damaged") == "queued"
 
 
 def test_only_the_node_moves_the_candidate(swarm):

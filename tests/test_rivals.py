@@ -3,6 +3,9 @@
 import pytest
 from support import cli, cli_json, commit
 
+from swarmd import Refused
+from swarmd.client.config_edits import set_policy
+
 METRICS = "checks.tests.command=cat metrics; ! grep BAD metrics"
 
 
@@ -153,3 +156,41 @@ def test_an_alternative_must_meet_the_rules_of_what_it_would_close(swarm):
     swarm.vote("cheap", "d")
     swarm.advance()
     assert states(swarm, "target", "cheap") == ["open", "open"]
+
+
+def test_a_chain_of_rivals_does_not_extend_the_wait(swarm, skip):
+    skip(0)
+    chain = [swarm.propose(f"p{n}", {f"f{n}": f"{n}", f"f{n + 1}": f"{n}"}) for n in range(3)]
+    for proposal, seconds in zip(chain, (9, 1), strict=False):
+        swarm.vote(proposal, "bcd")
+        swarm.advance()
+        skip(seconds)
+    assert list(swarm.client.queue().held) == ["p1"]
+    swarm.advance()
+    assert states(swarm, "p0", "p1") == ["merged", "queued"]
+    assert swarm.verify_fresh_clone().ok
+
+
+def test_a_repair_of_the_policy_waits_for_no_rivals_check(make_swarm):
+    swarm = make_swarm(roles={"e": ["voter", "checker"]})
+    swarm.set_policy("checks.ci.checkers=checker")
+    slower = set_policy(["checks.ci.checkers=@e"])
+    swarm.passed("mixed", lambda read, state: {**slower(read, state), "app": "x"})
+    swarm.passed("other", set_policy(["checks.ci.checkers=checker,@a"]))
+    swarm.passed("repair", set_policy(["checks.ci="]))
+    for name in ("other", "repair"):
+        swarm.client.report_check("ci", False, f"proposals/{name}", "e")
+    swarm.advance()
+    assert states(swarm, "mixed", "other", "repair") == ["conflicted", "merged", "conflicted"]
+    assert swarm.verify_fresh_clone().ok
+
+
+def test_an_alternative_cannot_turn_into_a_question(swarm):
+    swarm.propose("target")
+    swarm.propose("other", alternative_to="target")
+    with pytest.raises(Refused, match="would void other"):
+        swarm.client.ask("Lunch?", "a", name="target")
+    swarm.advance()
+    for name in ("other", "target"):
+        with pytest.raises(Refused, match="cannot be alternatives"):
+            swarm.client.ask("Lunch?", "a", name=name)

@@ -51,11 +51,37 @@ def test_a_stale_file_is_found_under_later_landings(swarm):
         {"app": LINES.replace("line 2\n", "fixed better\n")},
         {"app": LINES.replace("line 2\n", "fixed\n") + "more\n"},
         {"test": None, "tests/test": "new\n"},
+        {"test": None, "tests/test": "new\nmore\n"},
     ],
 )
 def test_building_on_a_landing_undoes_nothing(swarm, files):
     started(swarm)
     swarm.land("next", files)
+
+
+@pytest.mark.parametrize(
+    ("landed", "proposed", "undoes"),
+    [
+        ({"f": "a = 2\nb = 1\n"}, {"f": "a = 1\nb = 9\n"}, True),
+        ({"f": "a = 1\nb = 1\nimport os\n"}, {"f": "a = 1\nb = 1\nimport sys\n"}, True),
+        ({"f": None}, {"f": "a = 1\nb = 1\nmore\n"}, True),
+        ({"f": "b = 1\na = 1\n"}, {"f": "a = 1\nb = 1\n"}, True),
+        ({"f": "a = 1\nb = 1\nc = 1\n"}, {"f": "a = 1\nb = 1\nc = 2\n"}, False),
+        ({"f": "a = 1\nb = 1\nc = 1\n"}, {"f": "a = 1\nb = 1\n", "g": "c = 1\n"}, False),
+        ({"f": "a = 2\nb = 1\n"}, {"f": "a = 3\nb = 1\n"}, False),
+    ],
+)
+def test_a_stale_file_is_told_from_an_edit_of_the_same_lines(swarm, landed, proposed, undoes):
+    swarm.land("start", {"f": "a = 1\nb = 1\n"})
+    swarm.vote(swarm.propose("fix", landed, reverts="start"), "bcd")
+    swarm.advance()
+    assert ("undoes work of fix" in swarm.blockers(swarm.propose("next", proposed))) == undoes
+
+
+def test_an_undo_beside_repeated_lines_is_found(swarm):
+    swarm.land("start", {"f": f"x\n{LINES}"})
+    swarm.land("fix", {"f": f"x\nx\n{LINES}"})
+    assert "undoes work of fix" in swarm.blockers(swarm.propose("next", {"f": f"x\n{LINES}own\n"}))
 
 
 def test_an_old_base_undoes_nothing(swarm):
@@ -102,7 +128,7 @@ def test_a_branch_proposed_before_its_first_part_landed_is_brought_up_to_date(sw
     swarm.vote("first", "bcd")
     swarm.advance()
     assert swarm.state("first") == "merged"
-    assert "conflicts" in swarm.blockers("second")
+    assert "`swarmd propose second` brings it up to date" in swarm.blockers("second")
     revision = cli_json(clone, "propose", "second")["revision"]
     assert cli_json(clone, "propose", "second")["revision"] == revision
     swarm.vote(swarm.client.show("second"), "bcd")

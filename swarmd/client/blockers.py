@@ -9,6 +9,7 @@ from swarmd.consensus.scope import DEFAULT_RULE
 from swarmd.consensus.state import State
 from swarmd.consensus.tally import Tally
 from swarmd.ledger.candidate import Candidate
+from swarmd.ledger.history import landed_since_base
 from swarmd.ledger.merge import Conflict
 from swarmd.ledger.trial import BrokenConfig, trial_merge
 from swarmd.ledger.view import View
@@ -18,12 +19,12 @@ from swarmd.schema.values import format_weight
 def blockers(view: View, proposal: Proposal) -> list[str]:
     state = view.state
     if not proposal.undecided:
-        return _why_it_ended(state, proposal)
+        return _why_it_ended(view, proposal)
     found = list(by_the_rules(state, proposal))
     try:
         trial_merge(view.objects, state, proposal)
     except Conflict as conflict:
-        found.append(f"{conflict}; {_rebase(state, proposal)}")
+        found.append(f"{conflict}; {_next_step(view, proposal)}")
     except BrokenConfig as error:
         found.append(str(error))
     return found or list(_in_the_queue(state, proposal, view.candidate))
@@ -40,7 +41,7 @@ def by_the_rules(state: State, proposal: Proposal) -> Iterator[str]:
         if (eviction := standing.eviction) is not None:
             short = eviction.min_approvals - eviction.approvals
             yield f"or, as an eviction, only {short} more of {eviction.min_approvals} approvals"
-    yield from judging.holds(state, proposal)
+    yield from judging.waits(state, proposal)
 
 
 def _shortfall(state: State, tally: Tally) -> Iterator[str]:
@@ -83,12 +84,13 @@ def awaited_checks(state: State, candidate: Candidate) -> Iterator[str]:
         yield "the checks are done, and wait for the daemon"
 
 
-def _why_it_ended(state: State, proposal: Proposal) -> list[str]:
+def _why_it_ended(view: View, proposal: Proposal) -> list[str]:
+    state = view.state
     if proposal.cause is None:
         return []
     causes = [proposal.cause]
     if proposal.state == "conflicted":
-        causes.append(_rebase(state, proposal))
+        causes.append(_next_step(view, proposal))
     elif proposal.failed_a_check:
         retry = f"`swarmd show` has the log, and `swarmd retry {proposal.name}` checks it again"
         causes.append(judging.why_no_retry(state, proposal) or retry)
@@ -96,7 +98,10 @@ def _why_it_ended(state: State, proposal: Proposal) -> list[str]:
     return [*([str(lost)] if lost else []), "; ".join(causes)]
 
 
-def _rebase(state: State, proposal: Proposal) -> str:
+def _next_step(view: View, proposal: Proposal) -> str:
+    state = view.state
+    if proposal.tip not in state.places and landed_since_base(view.objects, state, proposal.tip):
+        return f"part of it has landed, and `swarmd propose {proposal.name}` brings it up to date"
     return f"{proposal.proposer} must rebase it onto {state.position.branch} and propose again"
 
 

@@ -13,18 +13,12 @@ from swarmd.client.proposing import Edit, Files
 from swarmd.consensus.state import State
 from swarmd.schema import config
 from swarmd.schema.errors import Misuse, Refused
-from swarmd.schema.policy import Check, Condition, Rule, Settings, Topic
+from swarmd.schema.policy import NAMED_TABLES
 from swarmd.schema.suite import Scorer, Task, encode_tasks
 from swarmd.schema.values import parse_key, require_name
 
 Read = Callable[[str], bytes | None]
 
-_NAMED: dict[str, type[Settings]] = {
-    "rules": Rule,
-    "conditions": Condition,
-    "checks": Check,
-    "topics": Topic,
-}
 _LISTS = ("niches", "paths", "voters", "checkers")
 _TEXTS = ("command", "require", "message")
 
@@ -52,7 +46,7 @@ def updated(text: bytes | None, values: Mapping[str, Any]) -> str:
         table: Any = document
         for section in sections:
             table = table.setdefault(
-                section, tomlkit.table(is_super_table=section in _NAMED and table is document)
+                section, tomlkit.table(is_super_table=section in NAMED_TABLES and table is document)
             )
         if value is None:
             table.pop(key, None)
@@ -65,7 +59,7 @@ def _key_path(dotted: str) -> list[str]:
     """A name may hold dots itself, as in `topics.python3.12.paths`."""
     table, dot, rest = dotted.partition(".")
     name, _, key = rest.rpartition(".")
-    if name and key in getattr(_NAMED.get(table), "__struct_fields__", ()):
+    if name and key in getattr(NAMED_TABLES.get(table), "__struct_fields__", ()):
         return [table, name, key]
     return [table, rest] if dot else [table]
 
@@ -153,10 +147,18 @@ def set_policy(assignments: Sequence[str]) -> Edit:
         if not (equals and table and rest and all(rest)):
             raise Misuse(f"{assignment!r} is not TABLE.KEY=VALUE; see `swarmd policy show`")
         value = values[dotted] = _value(rest[-1], text) if text else None
-        if table in _NAMED and len(rest) == 1 and not isinstance(value, dict | None):
-            keys = ", ".join(_NAMED[table].__struct_fields__)
+        if table in NAMED_TABLES and len(rest) == 1 and not isinstance(value, dict | None):
+            keys = ", ".join(NAMED_TABLES[table].__struct_fields__)
             raise Misuse(f"{assignment!r} is not {table}.NAME.KEY=VALUE; the keys are {keys}")
-    return lambda read, _state: {config.POLICY_PATH: updated(read(config.POLICY_PATH), values)}
+
+    def edit(read: Read, state: State) -> Files:
+        for dotted in (dotted for dotted, value in values.items() if value is None):
+            table, name, *_ = _key_path(dotted)
+            if table in NAMED_TABLES and name not in getattr(state.config.policy, table):
+                raise Refused(f"the policy has no {table}.{name}; see `swarmd policy show`")
+        return {config.POLICY_PATH: updated(read(config.POLICY_PATH), values)}
+
+    return edit
 
 
 def _value(key: str, text: str) -> Any:

@@ -41,7 +41,10 @@ class Keyring:
         key = load_key(path)
         owner = config.owners.get(key.public)
         if owner is None:
-            raise Refused(f"{path} is no member's key; a member can run `swarmd member add`")
+            raise Refused(
+                f"{path} is no member's key; if it was rotated, `swarmd join` with the new one,"
+                " else a member can run `swarmd member add`"
+            )
         if name not in (None, owner):
             raise Refused(f"{path} is the key of {owner}, not of {name}")
         return owner, key

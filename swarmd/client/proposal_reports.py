@@ -105,6 +105,7 @@ class QueueReport(Struct, frozen=True):
     checking: list[str]
     tree: str | None
     waiting_for: list[str]
+    held: dict[str, list[str]]  # why each of these is not ready
 
 
 class Merge(Struct, frozen=True):
@@ -193,6 +194,7 @@ def queue_report(view: View) -> QueueReport:
         checking=list(candidate.tips) if candidate else [],
         tree=candidate.tree if candidate else None,
         waiting_for=list(awaited_checks(state, candidate)) if candidate else [],
+        held={n: why for n in state.queue() if (why := judging.waits(state, state.proposals[n]))},
     )
 
 

@@ -28,9 +28,9 @@ Edit = Callable[[Callable[[str], bytes | None], State], Files]
 Trailers = Sequence[tuple[str, str]]
 
 
-def unused_name(state: State, text: str) -> str:
+def unused_name(state: State, text: str, fallback: str) -> str:
     stem = "-".join(re.findall(r"[a-z0-9]+", text.partition("\n")[0].lower()))[:48].strip("-")
-    stem = stem or "change"
+    stem = stem or fallback
     names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
     return next(name for name in names if name not in state.proposals)
 

@@ -8,11 +8,14 @@ from swarmd.client.base import ClientBase, Named
 from swarmd.client.checking import Outcome, parse_metric, run_check
 from swarmd.client.keys import KeyPath
 from swarmd.client.proposal_reports import ProposalReport, QueueReport, queue_report
-from swarmd.consensus.control import adds_a_pause
+from swarmd.consensus.control import has_paused
 from swarmd.consensus.state import State
+from swarmd.ledger.refs import CANDIDATE_BRANCH
 from swarmd.schema import statements
 from swarmd.schema.errors import Misuse, Refused
 from swarmd.schema.policy import parse_node_key
+
+_NOT_AWAITED = f"note: the queue does not wait for this tree; check {CANDIDATE_BRANCH} instead"
 
 Notes = tuple[str, ...]  # what the hub answered
 Metric = Decimal | float | str | None
@@ -31,7 +34,7 @@ class Steering(ClientBase):
         with self.connection.view() as view:
             position, name = view.state.position, self._signer(view, member, key)[0]
             # Left in the inbox of a stopped daemon, a repeat would outlast the resumption.
-            if not adds_a_pause(view.state, name):
+            if has_paused(view.state, name):
                 return ("landing is already paused",)
         return self._say(
             lambda _: statements.Pause(position.genesis, position.pauses + 1), member, key, reason
@@ -98,7 +101,10 @@ class Steering(ClientBase):
         """Sign the result of a check that ran elsewhere. `commit` may also be a tree's id."""
         metrics = parse_metric(coverage, "coverage"), parse_metric(quality, "quality")
         outcome = Outcome(check, self.connection.tree_of(commit), passed, log, *metrics)
-        return self.send_outcome(outcome, checker, key=key)
+        with self.connection.view() as view:
+            awaited = view.candidate is not None and view.candidate.tree == outcome.tree
+        notes = self.send_outcome(outcome, checker, key=key)
+        return notes if awaited else (*notes, _NOT_AWAITED)
 
     def send_outcome(
         self,

@@ -314,7 +314,10 @@ class SwarmConsensus(Steering, AgentMethods):
 
         def send(view: View, signer: Signing) -> _Sent:
             state, (tree, text, declared) = view.state, make(view)
-            free = require_name(name, "proposal") if name else proposing.unused_name(state, text)
+            kind = "question" if trailers.QUESTION in dict(declared) else "change"
+            free = (
+                require_name(name, "proposal") if name else proposing.unused_name(state, text, kind)
+            )
             parents = [state.position.head]
             tip = proposing.sign_tip(
                 view.objects,

@@ -31,6 +31,8 @@ def queue(as_json: bool) -> None:
         reason = " ".join((now.pause_reason or "no reason given").split())
         say(f"paused    by {now.paused_by}: {reason}")
     say(f"queued    {', '.join(now.queued) or 'nothing'}")
+    if not now.paused_by:
+        say(*(f"held      {name}: {'; '.join(why)}" for name, why in now.held.items()))
     if now.checking:
         say(f"checking  {', '.join(now.checking)}", f"tree      {now.tree}")
         say(*(f"waiting   {line}" for line in now.waiting_for))

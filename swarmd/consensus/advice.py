@@ -1,20 +1,28 @@
 """What in a valid configuration could lock a swarm out, or does less than it seems to."""
 
+import re
 from collections.abc import Iterator
 from typing import get_args
 
 from swarmd.consensus.checks import may_report
 from swarmd.consensus.scope import can_be_met
+from swarmd.schema import conditions
 from swarmd.schema.config import POLICY_PATH, Config, Role, member_path
 from swarmd.schema.patterns import reaches
 
 
 def warnings(config: Config) -> list[str]:
-    return [*_of_rules(config), *_of_checks(config), *_of_roles(config), *_of_keys(config)]
+    return [
+        *_of_rules(config),
+        *_of_checks(config),
+        *_of_conditions(config),
+        *_of_roles(config),
+        *_of_keys(config),
+    ]
 
 
 def spare_key_advice(config: Config) -> str | None:
-    single = [name for name in config.among(("voter", "veto")) if len(config.keys_of(name)) == 1]
+    single = [name for name in config.deciders if len(config.keys_of(name)) == 1]
     if config.faulty or not single:
         return None
     return (
@@ -34,8 +42,9 @@ def _of_rules(config: Config) -> Iterator[str]:
             )
         elif len(voters) == least:
             yield (
-                f"lock-out if one is away: rules.{name} needs all of {', '.join(voters)}, who also"
-                " approve their own proposals; add a voter to it"
+                f"lock-out if one is away: rules.{name} needs every one of its voters"
+                f" ({', '.join(voters)}), so it also takes their approval of their own proposals;"
+                " add a voter to it"
             )
     least = config.policy.consensus.min_approvals or 0
     everyone = config.policy.consensus.threshold == "unanimous" or least >= len(config.voters) - 1
@@ -62,18 +71,29 @@ def _of_checks(config: Config) -> Iterator[str]:
                 )
 
 
+def _of_conditions(config: Config) -> Iterator[str]:
+    everyone = conditions.Facts("", "", "", [], 1, 1, 1, config.deciders, [])
+    for name, condition in config.policy.conditions.items():
+        source = condition.require
+        roles = re.findall(r"""has_role\(\s*\w+\s*,\s*['"]([^'"]+)""", source)
+        yield from _unknown(config, f"conditions.{name}", tuple(dict.fromkeys(roles)))
+        only_counts = not re.search(r"\b(name|title|proposer|paths)\b", source)
+        if only_counts and conditions.why_not(source, everyone, config.members):
+            yield f"lock-out: conditions.{name} is false for one file even if everyone approves"
+
+
 def _of_roles(config: Config) -> Iterator[str]:
     policy = config.policy
     used = set(get_args(Role)).union(
         *(rule.voters for rule in policy.rules.values()),
         *(check.checkers or () for check in policy.checks.values()),
+        *(condition.names() for condition in policy.conditions.values()),
     )
     for role in sorted(
         {role for member in config.members.values() for role in member.roles} - used
     ):
-        if not any(role in condition.require for condition in policy.conditions.values()):
-            holders = ", ".join(config.among([role]))
-            yield f"the role {role} of {holders} has no effect: the policy never names it"
+        holders = ", ".join(config.among([role]))
+        yield f"the role {role} of {holders} has no effect: the policy never names it"
 
 
 def _of_keys(config: Config) -> Iterator[str]:

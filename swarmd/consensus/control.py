@@ -15,37 +15,37 @@ def may_pause(config: Config, name: str) -> bool:
     return config.is_node(name) or config.has_role(name, "veto")
 
 
-def adds_a_pause(state: State, name: str) -> bool:
-    """A member's pause replaces the node's, which the node could end by itself."""
-    present, is_node = state.position.pause, state.config.is_node
-    return present is None or (is_node(present.by) and not is_node(name))
+def has_paused(state: State, name: str) -> bool:
+    return any(paused.by == name for paused in state.position.paused)
 
 
 def pause(state: State, name: str, said: Pause, signer: Signer) -> events.Event:
+    """Each pause is kept, so that evicting one member does not end another's."""
     _require_may_pause(state.config, name)
     position = state.position
     if said.pause > position.pauses + 1:
         raise Early(f"the next pause is number {position.pauses + 1}, not {said.pause}")
-    if not adds_a_pause(state, name):
+    if has_paused(state, name):
         raise Moot("landing is already paused")
-    if said.pause <= position.pauses:
-        raise Refused(f"pause {said.pause} is taken; run `swarmd pause` again")
-    state.position = replace(position, pauses=said.pause, pause=Paused(name, signer.commit))
+    if said.pause <= position.pauses and not position.paused:
+        raise Refused(f"pause {said.pause} has ended; run `swarmd pause` again")
+    paused = (*position.paused, Paused(name, signer.commit))
+    state.position = replace(position, pauses=max(position.pauses, said.pause), paused=paused)
     return events.Paused(signer.commit, name)
 
 
 def resume(state: State, name: str, said: Resumption, signer: Signer) -> events.Event:
-    _require_may_pause(state.config, name)
-    position = state.position
+    config, position = state.config, state.position
     if said.resume > position.pauses:
         raise Early(f"there has been no pause {said.resume}")
     if position.pause is None:
         raise Moot("landing is not paused")
+    others = [paused.by for paused in position.paused if paused.by != name]
+    if others and not config.has_role(name, "veto"):
+        raise Refused(f"{', '.join(others)} paused landing, so it takes the veto role to resume")
     if said.resume < position.pauses:
         raise Refused(f"{position.pause.by} has paused landing again since; see `swarmd log`")
-    if state.config.is_node(name) and position.pause.by != name:
-        raise Refused(f"{position.pause.by} paused landing, so it takes the veto role to resume")
-    state.position = replace(position, pause=None)
+    state.position = replace(position, paused=())
     return events.Resumed(signer.commit, name)
 
 
@@ -54,9 +54,10 @@ def without_key(config: Config, name: str, key: str) -> Config:
     if config.is_node(name):
         raise Refused("the members replace a node's key; see `swarmd node replace`")
     after = replace(config, revoked=config.revoked | {key})
-    if sum(not after.keys_of(voter) for voter in after.voters) > after.faulty:
+    # Whoever can block must stay able to sign, or be few enough to evict.
+    if sum(not after.keys_of(member) for member in after.deciders) > after.faulty:
         raise Refused(
-            f"without this key too few voters could sign to give {name} another; first land"
+            f"without this key too few members could sign to give {name} another; first land"
             f" `swarmd key add {name} NEW.pub`"
         )
     return after

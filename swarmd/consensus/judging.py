@@ -17,11 +17,11 @@ def weighed(state: State, proposal: Proposal) -> Proposal:
     config, proposer = state.config, proposal.proposer
     scope = Scope() if proposal.is_question else scope_of(config, state.changes[proposal.name])
     electorate = {name for bar in bars(config, scope, proposer) for name in bar.electorate}
-    voters = electorate.union(config.among(("voter", "veto")))
+    named = (config.policy.conditions[name].names() for name in scope.conditions)
+    voters = electorate.union(config.among({"voter", "veto"}.union(*named)))
     proposal = replace(proposal, scope=scope)
-    needs_own_vote = proposer in electorate or (
-        proposer in voters and _conditions_need(state, proposal, sorted(voters))
-    )
+    own_conditions = _needing_proposer(state, proposal, sorted(voters))
+    needs_own_vote = proposer in electorate or bool(own_conditions)
     weights = state.weights(sorted(voters), proposal.topic)
     ballots = {
         voter: ballot
@@ -30,14 +30,25 @@ def weighed(state: State, proposal: Proposal) -> Proposal:
         and config.owners.get(ballot.vote.key) == voter
         and (voter != proposer or needs_own_vote)
     }
-    return replace(proposal, needs_own_vote=needs_own_vote, weights=weights, ballots=ballots)
+    return replace(
+        proposal,
+        needs_own_vote=needs_own_vote,
+        own_conditions=own_conditions,
+        weights=weights,
+        ballots=ballots,
+    )
 
 
 def standing(state: State, proposal: Proposal) -> Standing:
     config, proposer, weights = state.config, proposal.proposer, proposal.weights
     votes = {voter: ballot.choice for voter, ballot in sorted(proposal.ballots.items())}
     approvers, rejecters = ([v for v in votes if votes[v] == c] for c in ("approve", "reject"))
-    unmet = list(_unmet(state, proposal, approvers, rejecters).values())
+    others, unmet = [voter for voter in approvers if voter != proposer], []
+    for name in proposal.scope.conditions:
+        counted = approvers if name in proposal.own_conditions else others
+        if why := _why_not(state, proposal, name, counted, rejecters):
+            condition = config.policy.conditions[name]
+            unmet.append(f"conditions.{name} {why}: {condition.message or condition.require}")
     if proposal.undoes:
         flags = " ".join(f"--reverts {name}" for name in proposal.undoes)
         unmet.append(
@@ -103,14 +114,23 @@ def holds(state: State, proposal: Proposal) -> Iterator[str]:
         yield f"{pause.by} has paused all landing; `swarmd resume` ends that"
     if (left_s := _open_until(state, proposal) - now) > 0:
         yield f"it must stay open for {left_s} s more (min_open_seconds)"
-    elif proposal.rivals and (left_s := rivals_until(state, proposal) - now) > 0:
-        awaited = [
-            rival.name
-            for rival in rivals_of(state, proposal)
-            if rival.state == "open" or not has_been_open(state, rival)
-        ]
-        if awaited:
-            yield f"it waits up to {left_s} s more for its rivals to pass: {', '.join(awaited)}"
+
+
+def rival_wait(state: State, proposal: Proposal) -> str | None:
+    """Why the queue leaves it for now. This only sets the order, so no rule enforces it."""
+    left_s = rivals_until(state, proposal) - state.position.time if proposal.rivals else 0
+    if left_s <= 0 or proposal.standing.evicts or not has_been_open(state, proposal):
+        return None
+    awaited = ", ".join(
+        rival.name
+        for rival in rivals_of(state, proposal)
+        if rival.state == "open" or not has_been_open(state, rival)
+    )
+    return f"it waits up to {left_s} s more for its rivals to pass: {awaited}" if awaited else None
+
+
+def waits(state: State, proposal: Proposal) -> list[str]:
+    return [*holds(state, proposal), *filter(None, [rival_wait(state, proposal)])]
 
 
 def alternatives(state: State, proposal: Proposal) -> list[Proposal]:
@@ -142,19 +162,21 @@ def _open_until(state: State, proposal: Proposal) -> int:
     return proposal.opened + state.config.policy.min_open_seconds(proposal.scope.rules)
 
 
-def _conditions_need(state: State, proposal: Proposal, voters: list[str]) -> bool:
-    """Whether some condition could be met only with the proposer's own approval."""
+def _needing_proposer(state: State, proposal: Proposal, voters: list[str]) -> tuple[str, ...]:
+    """The conditions that could be met only with the proposer's own approval."""
     others = [voter for voter in voters if voter != proposal.proposer]
-    without = _unmet(state, proposal, others, []).keys()
-    return bool(without and without - _unmet(state, proposal, voters, []).keys())
+    return tuple(
+        name
+        for name in proposal.scope.conditions
+        if _why_not(state, proposal, name, others, [])
+        and not _why_not(state, proposal, name, voters, [])
+    )
 
 
-def _unmet(
-    state: State, proposal: Proposal, approvers: list[str], rejecters: list[str]
-) -> dict[str, str]:
-    if not proposal.scope.conditions:
-        return {}
-    config, change, unmet = state.config, state.changes[proposal.name], {}
+def _why_not(
+    state: State, proposal: Proposal, condition: str, approvers: list[str], rejecters: list[str]
+) -> str | None:
+    config, change = state.config, state.changes[proposal.name]
     facts = conditions.Facts(
         name=proposal.name,
         title=proposal.title,
@@ -166,9 +188,4 @@ def _unmet(
         approvers=approvers,
         rejecters=rejecters,
     )
-    roles = {name: member.roles for name, member in config.members.items()}
-    for name in proposal.scope.conditions:
-        condition = config.policy.conditions[name]
-        if why := conditions.why_not(condition.require, facts, roles):
-            unmet[name] = f"conditions.{name} {why}: {condition.message or condition.require}"
-    return unmet
+    return conditions.why_not(config.policy.conditions[condition].require, facts, config.members)

@@ -178,7 +178,7 @@ class Step:
         return proposal
 
     def name_rivals(self, name: str, rivals: Sequence[str]) -> None:
-        """Only as it passes, so that nothing opened later can make it wait."""
+        """Only as it passes, so that the queue waits for nothing that opens later."""
         state, proposal = self.state, self.queued(name)
         if proposal.rivals or state.undecided[name].queued_in != state.position.entries:
             raise Refused(f"the rivals of {name} may be named only once, as it passes")
@@ -192,7 +192,7 @@ class Step:
         """`tree` is what the proposal gives by itself on the present head."""
         proposal = self.queued(name)
         findings = self.state.checks.findings(tree, proposal.checks)
-        if not findings.passed:
+        if proposal.checks and not findings.passed:
             raise Refused(f"{name} has no score, since its tree {tree} has not passed its checks")
         return score(self.state, proposal, findings.reports)
 
@@ -260,8 +260,8 @@ class Step:
         state.config = config
         credit.credit_members(state, self._past)
         self._ungated.update(state.registry.ids())
-        if (pause := state.position.pause) and not control.may_pause(config, pause.by):
-            state.position = replace(state.position, pause=None)
+        paused = tuple(p for p in state.position.paused if control.may_pause(config, p.by))
+        state.position = replace(state.position, paused=paused)
         for name, _ in state.undecided.items():
             proposal = judging.weighed(state, state.proposals[name])
             state.keep(proposal)

@@ -68,6 +68,8 @@ def _require_new_tip(state: State, name: str, revision: Revision) -> None:
 def _require_may_revise(previous: Proposal, proposer: str, revision: Revision) -> None:
     if proposer != previous.proposer:
         raise Refused(f"only {previous.proposer} may revise {previous.name}; pick another name")
+    if previous.contest is not None and previous.is_question != revision.declares.is_question:
+        raise Refused("a question and a change cannot be alternatives; pick another name")
     # Otherwise anyone could reset a proposal to any commit that its author ever signed.
     if previous.tip not in revision.commits and revision.declares.name is None:
         raise Refused(

@@ -52,6 +52,7 @@ class Proposal(Struct, frozen=True, omit_defaults=True):
 
     scope: Scope = Scope()
     needs_own_vote: bool = False
+    own_conditions: tuple[str, ...] = ()  # those that the others could not meet without it
     weights: dict[str, Weight] = {}  # of all who may vote on it
     ballots: dict[str, Ballot] = {}
     standing: Standing = Standing()
@@ -89,6 +90,11 @@ class Proposal(Struct, frozen=True, omit_defaults=True):
         tallies, eviction = self.standing.tallies, self.standing.eviction
         short = next((tally for tally in tallies if not tally.passes), None)
         return eviction if short and eviction and eviction.passes else short or tallies[0]
+
+    @property
+    def is_urgent(self) -> bool:
+        """Whether it goes ahead of the queue, as it may be what mends the queue."""
+        return self.standing.evicts or (self.scope.only_governs and not self.scope.checks)
 
     @property
     def checks(self) -> tuple[str, ...]:

@@ -38,7 +38,11 @@ class Position(Struct, frozen=True):
     decisions: int = 0
     next_deadline: int | None = None  # no undecided proposal expires sooner
     pauses: int = 0
-    pause: Paused | None = None
+    paused: tuple[Paused, ...] = ()  # one for each who has paused, oldest first
+
+    @property
+    def pause(self) -> Paused | None:
+        return self.paused[-1] if self.paused else None
 
 
 class Undecided(Struct, frozen=True, array_like=True):

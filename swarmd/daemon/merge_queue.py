@@ -11,9 +11,7 @@ ledger, so a restart goes on where the last round stopped.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-
-import structlog
+from collections.abc import Iterable, Iterator, Sequence, Set
 
 from swarmd.consensus import judging
 from swarmd.consensus.proposal import Proposal
@@ -24,48 +22,49 @@ from swarmd.ledger.merge import Conflict
 from swarmd.ledger.objects import COMMIT
 from swarmd.ledger.trial import BrokenConfig, Trial
 from swarmd.schema.errors import Refused
-
-log = structlog.get_logger()
+from swarmd.schema.limits import MAX_RIVALS_CHECKED
 
 
 class MergeQueue:
     """For one draft."""
 
-    def __init__(self, draft: Draft, seal: Seal, finder: RivalFinder) -> None:
+    def __init__(self, draft: Draft, seal: Seal, finder: RivalFinder, set_aside: Set[str]) -> None:
         self._draft, self._state, self._seal, self._finder = draft, draft.state, seal, finder
+        self._set_aside = set_aside
         self._seen: set[str] = set()  # the tips whose rivals were looked for
-        self._stuck: set[str] = set()
+        self.busy_with: Proposal | None = None  # to blame, should the rules refuse a move
 
     def work(self, candidate: Candidate | None) -> Candidate | None:
         """Land all that may land. Returns what must be checked before more can."""
         state, step = self._state, self._draft.step
         while state.config.node == step.node:  # a landing can retire this node
-            progress = len(step.events), len(self._stuck)
             ready = self._ready()
             if candidate is not None and not self._stands(candidate, ready):
                 candidate = None
-            wanted = self._move(ready, candidate)
-            if wanted is not None or progress == (len(step.events), len(self._stuck)):
+            happened = len(step.events)
+            wanted = self._move(ready, candidate) if ready or state.unfiled.items() else None
+            if wanted is not None or len(step.events) == happened:
                 return wanted
         return None
 
     def _ready(self) -> list[Proposal]:
         state = self._state
         self._draft.step.count()
-        queue = state.queue()
+        queue = [name for name in state.queue() if self._may_land(name, held_too=True)]
         just_passed = (n for n in queue if state.undecided[n].queued_in == state.position.entries)
         if passed := [
             p for name in just_passed if (p := state.proposals[name]).tip not in self._seen
         ]:
             self._seen.update(proposal.tip for proposal in passed)
             self._finder.name_rivals(self._draft, passed)
-        return [state.proposals[name] for name in queue if self._is_ready(name)]
+        landable = (state.proposals[name] for name in queue if self._may_land(name))
+        return [proposal for proposal in landable if not judging.rival_wait(state, proposal)]
 
-    def _is_ready(self, name: str) -> bool:
+    def _may_land(self, name: str, held_too: bool = False) -> bool:
         self._draft.step.count()
         proposal = self._state.proposals[name]
-        able = proposal.state == "queued" and proposal.tip not in self._stuck
-        return able and not any(judging.holds(self._state, proposal))
+        able = proposal.state == "queued" and proposal.tip not in self._set_aside
+        return able and (held_too or not any(judging.holds(self._state, proposal)))
 
     def _stands(self, candidate: Candidate, ready: list[Proposal]) -> bool:
         tips, attempt = {proposal.tip for proposal in ready}, self._state.checks.attempt
@@ -78,7 +77,7 @@ class MergeQueue:
     def _move(self, ready: list[Proposal], candidate: Candidate | None) -> Candidate | None:
         """Land or close something, or say what to check."""
         state, rivals = self._state, self._rivalries()
-        urgent = [p for p in ready if _is_urgent(p)]
+        urgent = sorted((p for p in ready if p.is_urgent), key=lambda p: not p.standing.evicts)
         if field := next(self._fields(urgent, rivals), None):
             return self._decide(field)
         if candidate is not None:
@@ -112,53 +111,60 @@ class MergeQueue:
         for field in self._fields([p for p in ready if p.is_question], rivals):
             self._decide(field)
         if self._state.position.pause is None:
-            for tip, _ in self._state.unfiled.items():
-                draft.file(tip, self._seal)
+            for tip, name in self._state.unfiled.items():
+                if tip not in self._set_aside:
+                    self.busy_with = self._state.revision(name, tip)
+                    draft.file(tip, self._seal)
         return len(draft.step.events) > before
 
     def _rivalries(self) -> dict[str, set[str]]:
-        """Among the proposals that have passed, whichever of a pair named the other."""
+        """Among the proposals that have passed, whichever of a pair named the other.
+
+        What is urgent does not wait on another's checks, and an eviction competes with nothing.
+        """
         state, rivals = self._state, defaultdict(set)
-        for name in state.queue():
-            for rival in judging.rivals_of(state, state.proposals[name]):
-                if rival.state == "queued":
-                    rivals[name].add(rival.name)
-                    rivals[rival.name].add(name)
+        for proposal in (state.proposals[name] for name in state.queue()):
+            for rival in judging.rivals_of(state, proposal):
+                evicts = proposal.standing.evicts or rival.standing.evicts
+                if rival.state == "queued" and rival.is_urgent == proposal.is_urgent and not evicts:
+                    rivals[proposal.name].add(rival.name)
+                    rivals[rival.name].add(proposal.name)
         return dict(rivals)
 
     def _fields(
         self, ready: Iterable[Proposal], rivals: dict[str, set[str]]
     ) -> Iterator[list[Proposal]]:
-        """Each proposal, followed by all that it competes with, once none of them still waits."""
+        """Each proposal, followed by its competitors in the order in which they passed."""
         state = self._state
         for first in ready:
-            if not self._is_ready(first.name):
+            if not self._may_land(first.name):
                 continue
             field, seen, until = [first], {first.name}, judging.rivals_until(state, first)
-            for member in field if not first.standing.evicts else ():
-                for name in sorted(rivals.get(member.name, set()) - seen):
+            for member in field:
+                for name in rivals.get(member.name, set()) - seen:
                     seen.add(name)
-                    rival = state.proposals[name]
-                    in_time = rival.opened <= until and rival.tip not in self._stuck
-                    if in_time and rival.undecided and judging.has_been_open(state, rival):
-                        field.append(rival)
-            if all(self._is_ready(member.name) for member in field[1:]):
-                yield field
+                    if self._may_land(name) and state.proposals[name].opened <= until:
+                        field.append(state.proposals[name])
+            # A rival's own wait is respected, but never past this one's.
+            if state.position.time >= until or not any(judging.rival_wait(state, p) for p in field):
+                field[1:] = sorted(
+                    field[1:], key=lambda p: (state.undecided[p.name].queued_in, p.name)
+                )
+                yield field[:MAX_RIVALS_CHECKED] if any(p.checks for p in field) else field
 
     def _decide(self, field: Sequence[Proposal]) -> Candidate | None:
-        """Try each alone, under the checks of all, and land the best. A tie goes to the first."""
+        """Check each alone, and land the best. A tie goes to the first."""
         draft, trials = self._draft, {}
-        checks = {check for proposal in field for check in proposal.checks}
         for proposal in field:
             trial = self._alone(proposal)
             if trial is None:
                 return None
-            findings = self._state.checks.findings(trial.tree, checks)
-            if findings.failures and (checks or not _is_urgent(proposal)):
+            findings = self._state.checks.findings(trial.tree, proposal.checks)
+            if findings.failures and not proposal.is_urgent:
                 draft.give_up(proposal.name)
                 return None
             if findings.pending:
-                return self._candidate([proposal], trial.tree, checks)
+                return self._candidate([proposal], trial.tree, set(proposal.checks))
             trials[proposal.name] = trial
         if len(field) == 1:
             draft.land(field[0].name, self._seal, trials[field[0].name])
@@ -168,18 +174,17 @@ class MergeQueue:
             if loser != winner:
                 draft.step.compare((winner, trials[winner].tree), (loser, trials[loser].tree))
         draft.objects.discard()
+        self.busy_with = self._state.proposals[winner]
         draft.land(winner, self._seal)
         return None
 
     def _alone(self, proposal: Proposal) -> Trial | None:
-        """None where it cannot land, and so is closed or set aside."""
+        """None where it cannot land, and so is closed."""
+        self.busy_with = proposal
         try:
             return self._draft.trial(proposal.name)
         except (Conflict, BrokenConfig):
             self._draft.give_up(proposal.name)
-        except Refused as error:  # a damaged object must not hold up the others
-            self._stuck.add(proposal.tip)
-            log.error("cannot_land", proposal=proposal.name, reason=str(error))
         return None
 
     def _batch(
@@ -234,7 +239,3 @@ class MergeQueue:
         self._draft.objects.flush()
         attempts = {check: state.checks.attempt(tree, check).number for check in sorted(checks)}
         return Candidate(state.position.head, tree, {p.name: p.tip for p in members}, attempts)
-
-
-def _is_urgent(proposal: Proposal) -> bool:
-    return proposal.standing.evicts or (proposal.scope.only_governs and not proposal.checks)

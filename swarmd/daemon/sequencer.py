@@ -1,5 +1,7 @@
 """The only writer of the ledger: it turns what waits in a hub into the next entry."""
 
+from contextlib import suppress
+
 import structlog
 from msgspec import structs
 
@@ -9,13 +11,14 @@ from swarmd.daemon.ref_keeper import RefKeeper
 from swarmd.daemon.rivals import RivalFinder
 from swarmd.ledger import refs
 from swarmd.ledger.candidate import Candidate, read_candidate
-from swarmd.ledger.draft import Draft, seal_with
+from swarmd.ledger.draft import Draft, read_statement, seal_with
 from swarmd.ledger.hub import Hub
 from swarmd.ledger.index import Index
 from swarmd.ledger.refs import Update, Waiting
-from swarmd.ledger.view import open_view
+from swarmd.ledger.view import View, open_view
 from swarmd.schema.errors import BadLedger, Refused, SwarmError
-from swarmd.schema.events import Event
+from swarmd.schema.events import Event, Filed, Merged
+from swarmd.schema.statements import Pause, Revocation, Vote, Withdrawal
 
 log = structlog.get_logger()
 
@@ -51,12 +54,12 @@ class Sequencer:
             state = view.recorded
             self._entry = state.position.entry
             self._keeper.follow_ledger(state)
-            draft, refusals = view.draft(view.waiting)
-            if state.config.node[1] != self._key.public:
-                self._take_over(draft)
             published = hub.ref(refs.CANDIDATE)
             before = read_candidate(hub.objects, state, published)
-            wanted = MergeQueue(draft, self._seal, self._finder).work(before)
+            draft, refusals, wanted = self._draft(view, before)
+            while self._is_overtaken(draft, view.waiting):
+                view.waiting = hub.waiting()
+                draft, refusals, wanted = self._draft(view, before)
             if entry := draft.commit(self._seal):
                 hub.move(Update(refs.LEDGER, self._entry, entry))  # the commit point
                 self._entry = entry
@@ -70,6 +73,40 @@ class Sequencer:
             log.info(type(event).__name__.lower(), **structs.asdict(event))
         self._keeper.tidy(stale)
         return draft.step.events
+
+    def _draft(
+        self, view: View, candidate: Candidate | None
+    ) -> tuple[Draft, dict[str, Refused], Candidate | None]:
+        """One proposal that cannot be landed, as with a damaged object, holds up no other."""
+        set_aside: set[str] = set()
+        while True:
+            draft, refusals = view.draft(view.waiting)
+            if view.recorded.config.node[1] != self._key.public:
+                self._take_over(draft)
+            queue = MergeQueue(draft, self._seal, self._finder, set_aside)
+            try:
+                return draft, refusals, queue.work(candidate)
+            except Refused as error:
+                if queue.busy_with is None or queue.busy_with.tip in set_aside:
+                    raise
+                set_aside.add(queue.busy_with.tip)
+                view.objects.discard()
+                log.error("cannot_land", proposal=queue.busy_with.name, reason=str(error))
+
+    def _is_overtaken(self, draft: Draft, read: Waiting) -> bool:
+        """Whether a pause, or a word against what the draft lands, came while it was made."""
+        landed = {e.proposal for e in draft.step.events if isinstance(e, Merged | Filed)}
+        if not landed:
+            return False
+        for name, id_ in self._hub.statements().items():
+            with suppress(Refused):
+                match None if name in read.statements else read_statement(draft.objects, id_)[0]:
+                    case Pause() | Revocation():
+                        return True
+                    case (Vote(vote="reject" | "abstain") | Withdrawal()) as said:
+                        if said.proposal in landed:
+                            return True
+        return False
 
     def _take_over(self, draft: Draft) -> None:
         try:

@@ -1,13 +1,13 @@
 """Judging a push: refuse it with a reason, or say where it leaves things."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from hashlib import sha256
 
 import pygit2
 
 from swarmd.consensus.advice import warnings
 from swarmd.consensus.control import endorsements_needed
-from swarmd.consensus.judging import holds
+from swarmd.consensus.judging import waits
 from swarmd.consensus.proposal import Proposal
 from swarmd.consensus.scope import DEFAULT_RULE
 from swarmd.consensus.state import State
@@ -33,11 +33,11 @@ def admit(hub: Hub, view: View, updates: Sequence[Update]) -> list[str]:
     """The lines to tell an accepted push. Raises `Refused` if any part of it is bad."""
     if len(updates) > limits.MAX_REFS_PER_PUSH:
         raise Refused(f"a push may hold {limits.MAX_REFS_PER_PUSH} refs; send it in parts")
-    draft, _ = view.draft(view.waiting)
+    draft, known = view.draft(view.waiting)
     earlier = len(draft.step.events)
     endorsed = {key: len(named) for key, named in draft.step.endorsers.items()}
     push = Waiting.among((ref, new) for ref, _, new in updates if new)
-    refusals = take_in(draft, push) | _refused_once_replaced(view, push)
+    refusals = take_in(draft, push) | _refused_once_replaced(view, push, known)
     created = {update.ref for update in updates if update.new}
 
     def exists(ref: str) -> bool:
@@ -74,20 +74,31 @@ def _standing(state: State, proposal: Proposal) -> list[str]:
     if proposal.state == "open":
         return [*(f"{name}: {unmet}" for unmet in proposal.standing.unmet), line]
     if proposal.state == "queued":
-        return [*(f"{name}: {hold}" for hold in holds(state, proposal)), f"{line}: passed"]
+        return [*(f"{name}: {hold}" for hold in waits(state, proposal)), f"{line}: passed"]
     cause = [f"{name}: {proposal.cause}"] if proposal.state in ("rejected", "superseded") else []
     return [*cause, f"{line}: {proposal.state}"]
 
 
-def _refused_once_replaced(view: View, push: Waiting) -> dict[str, Refused]:
-    """The daemon never sees a tip that is replaced before it is recorded, so judge without it."""
-    if push.proposals.keys().isdisjoint(view.waiting.proposals):
+def _refused_once_replaced(view: View, push: Waiting, known: Container[str]) -> dict[str, Refused]:
+    """The daemon sees only a branch's last tip, so judge without the one that this replaces.
+
+    `known` are the waiting refs that are refused in any case.
+    """
+    revised = push.proposals.keys() & view.waiting.proposals.keys()
+    if not revised:
         return {}
-    _, refusals = view.draft(
-        view.waiting._replace(proposals=view.waiting.proposals | push.proposals)
-    )
-    pushed = (refs.PROPOSALS + name for name in push.proposals)
-    return {ref: refusals[ref] for ref in pushed if ref in refusals}
+    proposals = view.waiting.proposals | push.proposals
+    _, refusals = view.draft(view.waiting._replace(proposals=proposals))
+    found = {}
+    for name in proposals:
+        ref = refs.PROPOSALS + name
+        if ref in refusals and name in push.proposals:
+            found[ref] = refusals[ref]
+        elif ref in refusals and ref not in known:
+            found[refs.PROPOSALS + min(revised)] = Refused(
+                f"it would void {name}, which the daemon has yet to record; push it after that"
+            )
+    return found
 
 
 def _label(ref: str) -> str:

@@ -61,6 +61,9 @@ class Hub:
     def waiting(self) -> Waiting:
         return Waiting.among(self.ref_files.under(refs.PROPOSALS, refs.INBOX).items())
 
+    def statements(self) -> dict[str, str]:
+        return Waiting.among(self.ref_files.under(refs.INBOX).items()).statements
+
     def branches(self) -> dict[str, str]:
         found = self.ref_files.under(refs.HEADS)
         return {name.removeprefix(refs.HEADS): id_ for name, id_ in found.items()}

@@ -1,40 +1,96 @@
 """Finding the recent landings that a change takes back, as a stale tree or a stale file does."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
 
 from swarmd.consensus.state import Edit, State
 from swarmd.ledger import trees
 from swarmd.ledger.file_merge import adds_nothing
-from swarmd.ledger.objects import Objects
+from swarmd.ledger.objects import BLOB, Objects
 from swarmd.ledger.trees import Difference, Entry
-from swarmd.schema.limits import MAX_UNDO_FILE_BYTES
+from swarmd.schema.limits import MAX_EDITS_PER_PATH, MAX_UNDO_FILE_BYTES
 from swarmd.schema.policy import whole_seconds
+
+Lines = frozenset[bytes]
 
 
 def undone(objects: Objects, state: State, differences: Sequence[Difference]) -> set[Edit]:
     """One edit of each such landing. A landing is undone if all it did to any one path is."""
     since = state.position.time - whole_seconds(state.config.policy.queue.undo_days)
-    arrived = {new[1] for _, old, new in differences if old is None and new is not None}
+    change = _Change(objects, differences)
     found: dict[int, Edit] = {}
     for path, old, new in differences:
-        if new is None and old is not None and old[1] in arrived:  # it only moves
-            continue
         for edit in state.edits.get(path) or ():
-            open_case = edit.time > since and edit.height not in found
-            if open_case and _lacks(objects, new, edit) and not _lacks(objects, old, edit):
+            if edit.time > since and edit.height not in found and change.undoes(edit, old, new):
                 found[edit.height] = edit
     return set(found.values())
 
 
-def _lacks(objects: Objects, entry: Entry | None, edit: Edit) -> bool:
-    """Whether taking the edit back out of this entry would change nothing."""
-    before, after = edit.before, edit.after
-    if entry is None or before is None or after is None or entry in (before, after):
-        return entry == before
-    if any(mode not in trees.FILE_MODES for mode, _ in (entry, before, after)):
-        return False
-    if before[1] == after[1]:
-        return entry[0] == before[0]
-    blobs = [id_.hex() for _, id_ in (after, entry, before)]
-    small = all(objects.header(id_)[1] <= MAX_UNDO_FILE_BYTES for id_ in blobs)
-    return entry[1] == before[1] or (small and adds_nothing(objects, *blobs))
+class _Change:
+    def __init__(self, objects: Objects, differences: Sequence[Difference]) -> None:
+        self._objects, self._differences = objects, differences
+        self._lines = lru_cache(maxsize=2 * MAX_EDITS_PER_PATH + 2)(self._read_lines)
+
+    def undoes(self, edit: Edit, old: Entry | None, new: Entry | None) -> bool:
+        before, after = edit.before, edit.after
+        if after is None:
+            return old is None
+        if before is None:
+            return new is None and old is not None and not self._moves(old)
+        if old is None or new is None or old == before:
+            return False
+        if before[1] == after[1]:
+            return new[0] == before[0] != old[0]
+        if not all(map(self._is_comparable, (before, after, old, new))):
+            return new[1] == before[1] != old[1]
+
+        added = self._lines(after) - self._lines(before)
+        removed = self._lines(before) - self._lines(after)
+
+        def lacks(entry: Entry) -> bool:
+            lines = self._lines(entry)
+            if (added or removed) and added.isdisjoint(lines) and removed <= lines:
+                return True
+            return entry[1] == before[1] or adds_nothing(
+                self._objects, *(id_.hex() for _, id_ in (after, entry, before))
+            )
+
+        if not lacks(new) or lacks(old):
+            return False
+        # What only added lines is kept if they move elsewhere, or are edited where they stand.
+        in_place = self._lines(new) - self._lines(old)
+        kept = _mostly_in(added, self._arriving) or _mostly_in(_words(added), _words(in_place))
+        return bool(removed) or not kept
+
+    def _moves(self, old: Entry) -> bool:
+        return old[1] in self._new_ids or _mostly_in(self._lines(old), self._arriving)
+
+    @cached_property
+    def _new_ids(self) -> set[bytes]:
+        return {new[1] for _, old, new in self._differences if old is None and new is not None}
+
+    @cached_property
+    def _arriving(self) -> Counter[bytes]:
+        """The lines that the change adds to any file."""
+        gains = (self._lines(new) - self._lines(old) for _, old, new in self._differences if new)
+        return Counter(line for lines in gains for line in lines)
+
+    def _is_comparable(self, entry: Entry) -> bool:
+        is_file = entry[0] in trees.FILE_MODES
+        return is_file and self._objects.header(entry[1].hex())[1] <= MAX_UNDO_FILE_BYTES
+
+    def _read_lines(self, entry: Entry | None) -> Lines:
+        if entry is None or not self._is_comparable(entry):
+            return frozenset()
+        return frozenset(self._objects.read(entry[1].hex(), BLOB).split(b"\n")) - {b""}
+
+
+def _words(lines: Lines) -> Counter[bytes]:
+    return Counter(word for line in lines for word in re.findall(rb"\w+|\S", line))
+
+
+def _mostly_in(some: Iterable[bytes], others: Counter[bytes]) -> bool:
+    counts = Counter(some)
+    return 2 * (counts & others).total() > counts.total()

@@ -5,11 +5,12 @@ computed lists no value can outgrow the inputs, and without maps or time zones n
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from swarmd.schema.limits import MAX_CONDITION_PATHS
+from swarmd.schema.config import Member
+from swarmd.schema.limits import MAX_CONDITION_PATH_CHARS, MAX_CONDITION_PATHS
 
 if TYPE_CHECKING:
     from cel_expr_python import cel
@@ -85,17 +86,23 @@ def compiled(source: str) -> "cel.Expression":
     return expression
 
 
-def why_not(source: str, facts: Facts, roles: Mapping[str, Sequence[str]]) -> str | None:
+def why_not(source: str, facts: Facts, members: Mapping[str, Member]) -> str | None:
     """None where the condition holds. One that cannot be evaluated does not."""
     from cel_expr_python import cel
 
     if not re.search(r"\bpaths\b", source):
         facts = facts._replace(paths=[])
-    elif len(facts.paths) > MAX_CONDITION_PATHS:
-        return f"cannot be judged on over {MAX_CONDITION_PATHS} paths; split the proposal"
+    elif (
+        len(facts.paths) > MAX_CONDITION_PATHS
+        or sum(map(len, facts.paths)) > MAX_CONDITION_PATH_CHARS
+    ):
+        return (
+            f"cannot be judged on over {MAX_CONDITION_PATHS} paths or {MAX_CONDITION_PATH_CHARS}"
+            " characters of them; split the proposal"
+        )
 
     def has_role(member: str, role: str) -> bool:
-        return role in roles.get(member, ())
+        return member in members and role in members[member].roles
 
     function = cel.Function("has_role", [cel.Type.STRING] * 2, False, has_role, cel.Type.BOOL)
     try:

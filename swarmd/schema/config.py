@@ -111,6 +111,13 @@ class Config(Struct, frozen=True, dict=True):
     def faulty(self) -> int:
         return tolerated(len(self.voters))
 
+    @property
+    def deciders(self) -> list[str]:
+        """The members whose silence or word can block a change."""
+        rules, conditions = self.policy.rules.values(), self.policy.conditions.values()
+        named = (*(rule.voters for rule in rules), *(c.names() for c in conditions))
+        return self.among({"voter", "veto"}.union(*named))
+
     def keys_of(self, name: str) -> list[str]:
         return [key for key in self.members[name].keys if key not in self.revoked]
 

@@ -23,7 +23,7 @@ from swarmd.schema.config import (
     tasks_path,
 )
 from swarmd.schema.errors import Refused
-from swarmd.schema.policy import Policy, Settings
+from swarmd.schema.policy import NAMED_TABLES, Policy, Settings
 from swarmd.schema.values import NAME_RULE, is_name, parse_key
 
 S = TypeVar("S", bound=Settings)
@@ -68,11 +68,26 @@ def _read(files: Files, path: str, shape: type[S]) -> S:
         raise Refused(f"{path} is missing")
     try:
         table = tomli.loads(files[path].decode("utf-8-sig"), parse_float=Decimal)
+        if shape is Policy:
+            _require_named_tables(table)
         settings = msgspec.convert(table, shape)
         _require_unquoted_numbers(table, settings)
         return settings
     except (ValueError, ArithmeticError, RecursionError, msgspec.ValidationError) as error:
         raise Refused(f"{path}: {str(error).replace('`$.', '`')}") from None
+
+
+def _require_named_tables(policy: dict[str, Any]) -> None:
+    """One by one, since an error in the whole would not say in which."""
+    for kind, shape in NAMED_TABLES.items():
+        tables = policy.get(kind, {})
+        if not (isinstance(tables, dict) and all(isinstance(t, dict) for t in tables.values())):
+            raise ValueError(f"write each of {kind} as a table with a name: [{kind}.NAME]")
+        for name, table in tables.items():
+            try:
+                msgspec.convert(table, shape)
+            except msgspec.ValidationError as error:
+                raise ValueError(f"{kind}.{name}: {error}") from None
 
 
 def _require_unquoted_numbers(table: dict[str, Any], settings: Settings) -> None:

@@ -99,5 +99,7 @@ def require_patterns(patterns: Iterable[str]) -> None:
             raise ValueError(
                 f"the path {text!r} can match nothing; write it like auth/, /docs/ or *.py"
             )
+        if "{" in text:
+            raise ValueError(f"the path {text!r} has a brace; list each pattern, or use ? for it")
     if patterns and all(text[0] == "!" for text in patterns):
         raise ValueError("paths holds only exceptions; add what they except from, such as **")

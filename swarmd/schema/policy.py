@@ -103,6 +103,11 @@ class Condition(Settings, frozen=True):
     def __post_init__(self) -> None:
         require_patterns(self.paths or ())
 
+    def names(self) -> set[str]:
+        """Each name that it quotes, as a role and as a member: those may vote under it."""
+        quoted = re.findall(r"""(?<=['"])[a-z0-9._-]+(?=['"])""", self.require)
+        return {*quoted, *(f"@{name}" for name in quoted)}
+
 
 class Check(Settings, frozen=True):
     """One with no command is left to outside CI."""
@@ -238,3 +243,12 @@ class Policy(Settings, frozen=True):
     def min_open_seconds(self, rules: Iterable[str]) -> int:
         waits = (self.rules[name].min_open_seconds for name in rules)
         return max((self.consensus.min_open_seconds, *waits))
+
+
+# The tables that hold any number of tables, each under a name.
+NAMED_TABLES: dict[str, type[Settings]] = {
+    "rules": Rule,
+    "conditions": Condition,
+    "checks": Check,
+    "topics": Topic,
+}
