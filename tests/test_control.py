@@ -76,8 +76,9 @@ def test_a_pause_stops_what_has_already_passed(watched):
 
 
 def test_one_resumption_ends_a_pause_that_was_asked_for_twice(watched):
-    for act in (watched.client.pause, watched.client.pause, watched.client.resume):
-        act("f")
+    for member in ("f", None, "f", None):
+        for act in (watched.client.pause, watched.client.pause, watched.client.resume):
+            act(member)
     watched.land()
 
 

@@ -102,6 +102,15 @@ def test_a_lenient_rule_covers_only_its_own_paths(swarm):
     ] == ["p0"]
 
 
+def test_a_lenient_proposal_cannot_swallow_a_strict_one(team):
+    team.propose("auth", {"auth/login": "3"})
+    clone = team.clone("b")
+    git(clone, "merge", "-q", "--no-ff", "-s", "ours", "-m", "Swallow", "origin/proposals/auth")
+    commit(clone, {"lib/util": "4"})
+    cli(clone, "propose", "lenient")
+    assert rules_of(team, "lenient") == ["rules.all", "rules.auth"]
+
+
 def test_the_only_senior_approves_their_own_proposal(team):
     own = team.propose("own", {"auth/login": "3"}, by="g")
     assert [(vote.voter, vote.vote) for vote in own.votes] == [("g", "approve")]

@@ -290,6 +290,7 @@ class Step:
         proposal = judging.weighed(state, proposal)
         state.proposals[name] = proposal
         state.undecided[name] = Undecided(proposal.tip, deadline, None)
+        state.undecided_tips[proposal.tip] = name
         state.open_counts[proposal.proposer] = (state.open_counts.get(proposal.proposer) or 0) + 1
         soonest = min(deadline, state.position.next_deadline or deadline)
         state.position = replace(state.position, next_deadline=soonest)
@@ -412,7 +413,7 @@ class Step:
             weights={voter: proposal.weights[voter] for voter in proposal.ballots},
         )
         state.keep(ended)
-        del state.undecided[name]
+        del state.undecided[name], state.undecided_tips[proposal.tip]
         if not ended.failed_a_check:
             del state.changes[name]
         if judging.is_answered(ended):
@@ -437,8 +438,7 @@ class Step:
         """The proposals whose commits came with this one, and its alternatives."""
         state, name = self.state, landed.name
         for commit in landing.commits:
-            carried = state.tips.get(commit.signer.identity) if commit.signer else None
-            if carried and carried in state.undecided and state.undecided[carried].tip == commit.id:
+            if carried := state.undecided_tips.get(commit.id):
                 self._close(state.proposals[carried], "superseded", f"its commits came with {name}")
         if landed.contest is not None:
             for other in judging.alternatives(state, landed):

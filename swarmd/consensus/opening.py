@@ -40,12 +40,17 @@ def opened(state: State, name: str, proposer: str, revision: Revision) -> tuple[
         alternative_to=previous.alternative_to if previous else None,
         contest=previous.contest if previous else None,
     )
-    contested = state.changes[name].contested if previous else ()
+    contested = state.changes[name].contested if previous and previous.alternative_to else ()
     if declares.alternative_to not in (None, proposal.alternative_to):
         proposal, contested = _as_alternative(
             state, proposal, declares.alternative_to or "", contested
         )
-    return proposal, replace(revision.change, contested=contested)
+    # Landing also closes the proposals whose tips it holds, even where it drops their changes.
+    for carried in sorted(
+        {state.undecided_tips.get(id_) or name for id_ in revision.commits} - {name}
+    ):
+        contested += state.changes[carried].paths
+    return proposal, replace(revision.change, contested=tuple(dict.fromkeys(contested)))
 
 
 def require_room(state: State, proposer: str) -> None:

@@ -21,8 +21,7 @@ class Change(Struct, frozen=True):
     removed_members: tuple[str, ...]  # where it does nothing else
     commits: int
     size_bytes: int
-    # The paths of the proposal that it is an alternative to. Landing closes that one, so it must
-    # meet that one's rules as well.
+    # The paths of the proposals that its landing would close. It must meet their rules as well.
     contested: tuple[str, ...] = ()
 
 

@@ -127,6 +127,7 @@ class State:
         self.earlier: Table[Proposal] = table("earlier", Proposal)
         self.proposals: Table[Proposal] = table("proposals", Proposal)
         self.undecided: Table[Undecided] = table("undecided", Undecided)
+        self.undecided_tips: Table[str] = table("undecided_tips", str)  # names, by commit
         self.changes: Table[Change] = table("changes", Change)  # while it may still land
         self.contests: Table[Contest] = table("contests", Contest)
         self.unfiled: Table[str] = table("unfiled", str)  # questions that did not pass, by tip

@@ -84,7 +84,8 @@ def _refused_once_replaced(view: View, push: Waiting, known: Container[str]) -> 
 
     `known` are the waiting refs that are refused in any case.
     """
-    revised = push.proposals.keys() & view.waiting.proposals.keys()
+    used = view.waiting.proposals, view.recorded.proposals
+    revised = [name for name in push.proposals if any(name in names for names in used)]
     if not revised:
         return {}
     proposals = view.waiting.proposals | push.proposals
