@@ -18,6 +18,8 @@ from decisions import VOTERS, Contender, Python, timed
 
 from swarmd.client.config_edits import set_policy
 
+LONG_CHECKS = {"waiting": "sleep 600", "computing": "yes >/dev/null & yes >/dev/null"}
+
 
 def contents(options):
     bad = options.proposals * 2 // 5
@@ -97,16 +99,14 @@ def main():
         try:
             seconds, runs, landed = batched(swarm, check, options)
             print(f"swarmd: {seconds:.1f} s, {runs} runs, {landed} landed, {peer_s / seconds:.1f}x")
-            idle_s = rejection_seconds(swarm.client, "idle")
-            use_check(swarm.client, "for _ in $(seq $(nproc)); do yes >/dev/null & done; wait")
-            for number in range(options.proposals):
-                passed(swarm.client, f"q{number}", {f"q{number}": "x"})
-            busy_s = rejection_seconds(swarm.client, "busy")
-            assert swarm.client.queue().checking
-            print(
-                f"a decision by votes: {idle_s * 1000:.0f} ms idle, {busy_s * 1000:.0f} ms with a"
-                f" check on every core and {options.proposals} queued"
-            )
+            print(f"a rejection, queue empty: {rejection_seconds(swarm.client, 'a') * 1000:.0f} ms")
+            for kind, command in LONG_CHECKS.items():
+                use_check(swarm.client, command)
+                for number in range(0 if swarm.client.queue().queued else options.proposals):
+                    passed(swarm.client, f"q{number}", {f"q{number}": "x"})
+                seconds = rejection_seconds(swarm.client, kind)
+                assert swarm.client.queue().checking
+                print(f"a rejection, queue full and a check {kind}: {seconds * 1000:.0f} ms")
         finally:
             swarm.close()
 

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from msgspec import Struct
 
@@ -81,6 +80,8 @@ def run_check(
     scratch_in: Path | None = None,
 ) -> Outcome:
     """Raises `NoSandbox` where it cannot run here, which says nothing of the tree."""
+    from tempfile import TemporaryDirectory
+
     from swarmd import sandbox
     from swarmd.ledger.checkout import write_tree
     from swarmd.ledger.objects import MissingObject

@@ -45,7 +45,6 @@ def declaring(reverts: Iterable[str] | str = (), alternative_to: str | None = No
 def undone_by(view: View, tree: str) -> list[str]:
     """The recent landings that putting this tree on the head would take back."""
     objects, state = view.objects, view.state
-    objects.flush()  # libgit2 compares only stored files
     differences = list(trees.between(objects, objects.commit(state.position.head).tree, tree))
     return sorted({edit.proposal for edit in undone(objects, state, differences)})
 

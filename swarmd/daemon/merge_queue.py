@@ -20,6 +20,7 @@ from swarmd.ledger.candidate import Candidate
 from swarmd.ledger.draft import Draft, Seal
 from swarmd.ledger.merge import Conflict
 from swarmd.ledger.objects import COMMIT
+from swarmd.ledger.trees import store_tree
 from swarmd.ledger.trial import BrokenConfig, Trial
 from swarmd.schema.errors import Refused
 from swarmd.schema.limits import MAX_RIVALS_CHECKED
@@ -202,6 +203,7 @@ class MergeQueue:
         sizes = range(1, len(members) + 1)
 
         if passing := max((size for size in sizes if findings[size - 1].passed), default=0):
+            self._draft.objects.discard()  # the rehearsal's
             for member in members[:passing]:
                 self._draft.land(member.name, self._seal)
             return None
@@ -218,9 +220,7 @@ class MergeQueue:
         rehearsal = Draft(objects, self._state, self._state.position.time)
 
         def unsigned(payload: bytes, _node_key: str) -> str:
-            id_ = objects.stage(COMMIT, payload)
-            objects.flush()
-            return id_
+            return objects.stage(COMMIT, payload)
 
         for proposal in order[: self._state.config.policy.queue.max_batch]:
             try:
@@ -236,6 +236,7 @@ class MergeQueue:
 
     def _candidate(self, members: Sequence[Proposal], tree: str, checks: set[str]) -> Candidate:
         state = self._state
-        self._draft.objects.flush()
+        store_tree(self._draft.objects, tree)
+        self._draft.objects.discard()
         attempts = {check: state.checks.attempt(tree, check).number for check in sorted(checks)}
         return Candidate(state.position.head, tree, {p.name: p.tip for p in members}, attempts)

@@ -76,7 +76,6 @@ def _conflicting(draft: Draft, proposal: Proposal, others: list[Proposal]) -> It
     objects, state = draft.objects, draft.state
     try:
         after = draft.trial(proposal.name).tree
-        objects.flush()  # libgit2 merges only stored files
         before, own = objects.commit(state.position.head).tree, _commits(objects, state, proposal)
         for other in others:
             if _merges(objects, other, after) or not _merges(objects, other, before):

@@ -105,7 +105,6 @@ class Draft:
         differences = list(trees.between(self.objects, head_tree, trial.tree))
         payload = commit_payload(trial.tree, (position.head, *tips), node, position.time, message)
         merge = Signer(seal(payload, key), key, identity(raw_key(key), payload))
-        self.objects.discard()
         return Landing(merge, trial.tree, differences, commits, trial.config, trial.filed_as)
 
     def commit(self, seal: Seal) -> str | None:

@@ -21,7 +21,7 @@ _SAFE_GAP_LINES = 8
 
 
 def merge_file(objects: Objects, base: str, ours: str, theirs: str) -> bytes | None:
-    """The merged content of three stored blobs, or None for a conflict."""
+    """The merged content of three blobs, or None for a conflict."""
     blobs = (base, ours, theirs)
     first, second = (_libgit2_merge(objects, blobs, flags) for flags in _ALIGNMENTS)
     if first is None or first != second:
@@ -59,6 +59,9 @@ def _changed_lines(base: bytes, side: bytes) -> list[tuple[int, int]]:
 
 def _libgit2_merge(objects: Objects, blobs: tuple[str, ...], flags: MergeFileFlag) -> bytes | None:
     """Through the C call, since pygit2's wrapper takes no options and insists on UTF-8."""
+    for id_ in blobs:
+        if id_ not in objects:  # libgit2 cannot see what is only staged
+            objects.store(id_)
     path = ffi.new("char[]", b"file")
     entries: list[Any] = [ffi.new("git_index_entry *") for _ in blobs]
     for entry, id_ in zip(entries, blobs, strict=True):

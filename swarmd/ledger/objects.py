@@ -89,13 +89,21 @@ class Objects:
     def stage_signed(self, payload: bytes, key: SigningKey) -> str:
         return self.stage(COMMIT, attach(payload, key.sign(payload)))
 
-    def flush(self) -> None:
-        """Write what is staged, durably."""
+    def store(self, id_: str) -> bool:
+        """Write one object, durably. Returns whether it was staged, and so needed that."""
+        if (staged := self._staged.get(id_)) is None:
+            return False
         try:
-            for id_, (kind, data) in self._staged.items():
-                self._write(self._folder / id_[:2] / id_[2:], kind, data)
+            self._write(self._folder / id_[:2] / id_[2:], *staged)
         except _WRITE_ERRORS as error:
             raise disk.CannotWrite(self._folder, error) from None
+        del self._staged[id_]
+        return True
+
+    def flush(self) -> None:
+        """Write what is staged, durably."""
+        for id_ in list(self._staged):
+            self.store(id_)
         self.discard()
 
     def _write(self, path: Path, kind: ObjectType, data: bytes) -> None:

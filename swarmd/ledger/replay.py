@@ -96,6 +96,7 @@ def _replay(objects: Objects, state: State, entry: Commit) -> State:
                 draft.step.replace_node(f"ssh-ed25519 {event.key}")
     if draft.commit(_expect(entry, "it")) is None:
         raise BadLedger("nothing that it records follows from the rules")
+    objects.discard()
     return draft.state
 
 

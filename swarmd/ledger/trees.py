@@ -68,6 +68,13 @@ def stage_tree(objects: Objects, tree: Tree) -> Entry:
     return folder(objects.stage(TREE, encode_tree(tree)))
 
 
+def store_tree(objects: Objects, id_: str) -> None:
+    """Write the staged objects that this tree holds, and no others."""
+    if objects.store(id_) and objects.header(id_)[0] == TREE:
+        for _, child in children(objects, folder(id_)).values():
+            store_tree(objects, child.hex())
+
+
 def differing_names(old: Tree, new: Tree) -> list[bytes]:
     return sorted({name for name, _ in old.items() ^ new.items()})
 

@@ -53,7 +53,10 @@ def command_line(
     bwrap = shutil.which("bwrap")
     if bwrap is None:
         raise NoSandbox("bubblewrap is not installed; run `apt install bubblewrap`")
-    line = [*LOW_PRIORITY, "choom", "-n", "1000", "--", bwrap, "--info-fd", str(info_fd)]
+    # Even at the lowest priority, a check on every core delays each sync to disk, and so each vote.
+    cores = sorted(os.sched_getaffinity(0))
+    line = [*LOW_PRIORITY, "taskset", "-c", ",".join(map(str, cores[1:] or cores))]
+    line += ["choom", "-n", "1000", "--", bwrap, "--info-fd", str(info_fd)]
     line += [f"--unshare-{space}" for space in ("pid", "net", "ipc", "uts", "cgroup-try")]
     line += ["--hostname", "sandbox", "--new-session", "--die-with-parent", "--chdir", "/"]
     line += ["--seccomp", str(fd_holding(compiled_filter())), "--cap-drop", "ALL"]
