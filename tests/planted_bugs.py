@@ -19,7 +19,7 @@ BUGS = [
     ("consensus/tally", "-(-total * numerator //", "(total * numerator //", "tally"),
     ("schema/config", "max(0, members - 1) // 3", "members // 3", "tally"),
     ("consensus/scope", 'thresholds.append("supermajority")', "pass", "tally"),
-    ("consensus/scope", " or any(uncovered)", "", "path_rules"),
+    ("consensus/scope", " or bool(uncovered)", "", "path_rules"),
     ("consensus/scope", "others if len(others) >= least else voters", "voters", "path_rules"),
     ("consensus/scope", "(*change.paths, *change.contested)", "change.paths", "rivals"),
     ("consensus/scope", "len(removed) <= config.faulty", "len(removed)", "control"),
@@ -43,7 +43,7 @@ BUGS = [
     ("consensus/control", "if said.entry != state.position.entry:", "if False:", "control"),
     ("consensus/control", "if said.resume < position.pauses:", "if False:", "control"),
     ("consensus/credit", "if counts(commit):", "if True:", "questions"),
-    ("ledger/undoing", "if (added or removed) and added", "if False and added", "undoing"),
+    ("ledger/undoing", "and removed <= lines", "and False", "undoing"),
     ("ledger/revisions", "new is None and path", "path", "control"),
 ]  # fmt: skip
 

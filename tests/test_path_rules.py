@@ -9,7 +9,7 @@ from support import cli, cli_json, commit, git, run
 from swarmd import Refused
 from swarmd.client import config_edits
 from swarmd.schema import conditions
-from swarmd.schema.patterns import covers, reaches
+from swarmd.schema.patterns import Paths, covers, reaches
 
 REVIEW = (
     *("rules.all.paths=**", "rules.all.voters=reviewer"),
@@ -244,6 +244,19 @@ def test_patterns_cover_what_git_would_ignore(tmp_path):
         )
         assert [path for path in paths if covers([pattern], path)] == asked.stdout.split(), pattern
         assert all(reaches([pattern], path) for path in asked.stdout.split())
+
+
+def test_matching_many_paths_at_once_agrees_with_one_at_a_time():
+    random = Random(4)
+    names = ["ab", "AB", "a", "é", "e\u0301", "ß", "ss", "K", "\u212a", "x.py"]
+    for _ in range(3000):
+        path = "/".join(random.choices(names, k=random.randint(1, 3))) + random.choice(
+            ["", "", "/"]
+        )
+        parts = random.choices([*names, "*", "**", "[ab]b", "a?", "*.py"], k=random.randint(1, 2))
+        patterns = [random.choice(["", "/"]) + "/".join(parts), random.choice(["zz", "!a"])]
+        assert Paths([path]).any_reached(patterns) == reaches(patterns, path)
+        assert bool(Paths([path]).covered(patterns)) == covers(patterns, path)
 
 
 def test_a_link_above_a_protected_folder_reaches_it():

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from swarmd.consensus.tally import Bar
 from swarmd.schema.config import FOLDER, MEMBERS_PATH, POLICY_PATH, Config, tolerated
-from swarmd.schema.patterns import covers, reaches
+from swarmd.schema.patterns import Paths
 from swarmd.schema.policy import Check, Condition, Rule
 
 DEFAULT_RULE = "consensus"
@@ -46,27 +46,27 @@ def is_config(path: str) -> bool:
 
 def scope_of(config: Config, change: Change) -> Scope:
     policy, paths = config.policy, (*change.paths, *change.contested)
-    only_governs = bool(paths) and all(map(governs, paths))
+    touched, only_governs = Paths(paths), bool(paths) and all(map(governs, paths))
 
     def binds(rule: Rule) -> bool:
         # A rule that too few members could meet must not block its own repair.
         waived = only_governs and not can_be_met(config, rule)
-        return not waived and any(reaches(rule.paths, path) for path in paths)
+        return not waived and touched.any_reached(rule.paths)
 
     def demanded(tables: Mapping[str, Check | Condition]) -> tuple[str, ...]:
         # Likewise a broken check or condition, unless it names these files itself.
         return tuple(
             name
             for name, table in sorted(tables.items())
-            if (any(reaches(table.paths, p) for p in paths) if table.paths else not only_governs)
+            if (touched.any_reached(table.paths) if table.paths else not only_governs)
         )
 
     rules = {name: rule for name, rule in sorted(policy.rules.items()) if binds(rule)}
     changes_config = any(map(is_config, paths))
-    uncovered = (not any(covers(rule.paths, path) for rule in rules.values()) for path in paths)
+    uncovered = set(paths).difference(*(touched.covered(rule.paths) for rule in rules.values()))
     removed = set(change.removed_members)
     return Scope(
-        by_default=not rules or changes_config or any(uncovered),
+        by_default=not rules or changes_config or bool(uncovered),
         rules=tuple(rules),
         conditions=demanded(policy.conditions),
         checks=demanded(policy.checks),

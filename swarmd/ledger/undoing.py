@@ -15,6 +15,10 @@ from swarmd.schema.policy import whole_seconds
 
 Lines = frozenset[bytes]
 
+# By content, so shared by every repository. A busy file's are wanted again by each proposal.
+_deltas: dict[tuple[Entry, Entry], tuple[Lines, Lines]] = {}
+_MAX_DELTAS = 64
+
 
 def undone(objects: Objects, state: State, differences: Sequence[Difference]) -> set[Edit]:
     """One edit of each such landing. A landing is undone if all it did to any one path is."""
@@ -46,8 +50,10 @@ class _Change:
         if not all(map(self._is_comparable, (before, after, old, new))):
             return new[1] == before[1] != old[1]
 
-        added = self._lines(after) - self._lines(before)
-        removed = self._lines(before) - self._lines(after)
+        (added, removed), (in_place, dropped) = self._delta(before, after), self._delta(old, new)
+        # Most changes leave those lines alone, which spares the merges.
+        if (added or removed) and added.isdisjoint(dropped) and removed.isdisjoint(in_place):
+            return False
 
         def lacks(entry: Entry) -> bool:
             lines = self._lines(entry)
@@ -60,9 +66,17 @@ class _Change:
         if not lacks(new) or lacks(old):
             return False
         # What only added lines is kept if they move elsewhere, or are edited where they stand.
-        in_place = self._lines(new) - self._lines(old)
         kept = _mostly_in(added, self._arriving) or _mostly_in(_words(added), _words(in_place))
         return bool(removed) or not kept
+
+    def _delta(self, before: Entry, after: Entry) -> tuple[Lines, Lines]:
+        """The lines added and removed."""
+        if (delta := _deltas.get((before, after))) is None:
+            old, new = self._lines(before), self._lines(after)
+            if len(_deltas) >= _MAX_DELTAS:
+                _deltas.clear()
+            delta = _deltas[before, after] = new - old, old - new
+        return delta
 
     def _moves(self, old: Entry) -> bool:
         return old[1] in self._new_ids or _mostly_in(self._lines(old), self._arriving)

@@ -4,9 +4,10 @@ A rule can make a path easier to change as well as harder. So a pattern *covers*
 exactly, but *reaches* whatever could end up at those paths in somebody's checkout.
 """
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -90,6 +91,40 @@ def reaches(patterns: Iterable[str], path: str) -> bool:
         if text[0] != "!"
     )
     return any(named) and not _excepted(patterns, path)
+
+
+class Paths:
+    """Many paths, of which each pattern is tried only on those that hold its plain text."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._paths = paths
+
+    def any_reached(self, patterns: Sequence[str]) -> bool:
+        return any(reaches(patterns, path) for path in self._near(patterns))
+
+    def covered(self, patterns: Sequence[str]) -> set[str]:
+        return {path for path in self._near(patterns) if covers(patterns, path)}
+
+    def _near(self, patterns: Sequence[str]) -> Iterator[str]:
+        yield from self._links
+        for text in (text for text in patterns if text[0] != "!"):
+            before_sets = text.partition("[")[0].lower() if text.isascii() else ""
+            plain = max(re.split("[*?/]", before_sets), key=len)
+            if plain in self._all_spellings:
+                pairs = zip(self._paths, self._spellings, strict=True)
+                yield from (path for path, spellings in pairs if plain in spellings)
+
+    @cached_property
+    def _links(self) -> list[str]:
+        return [path for path in self._paths if path.endswith(LINK)]
+
+    @cached_property
+    def _spellings(self) -> list[str]:
+        return [path.lower() + _folded(path) for path in self._paths]
+
+    @cached_property
+    def _all_spellings(self) -> str:
+        return "".join(self._spellings)
 
 
 def require_patterns(patterns: Iterable[str]) -> None:
