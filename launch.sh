@@ -88,7 +88,7 @@ test)
     shift
     need $DEV
     cd "$root"
-    PATH=$venv/bin:$PATH exec "$venv/bin/python" -m pytest "$@"
+    PATH=$venv/bin:$PATH exec "$venv/bin/python" -m pytest -n auto --maxprocesses 4 --dist worksteal "$@"
     ;;
 install)
     case $* in
