@@ -9,6 +9,7 @@ import pytest
 from support import LEDGER, cli, cli_json, git, run, until
 
 from swarmd.client import config_edits
+from swarmd.schema.suite import Scoring
 from swarmd.workflows import demo_suite
 
 
@@ -45,7 +46,9 @@ def with_agent(make_swarm, small_model, tmp_path, monkeypatch):
         "SWARMD_MODELS", str(shutil.copytree(Path(small_model.path).parent, tmp_path / "models"))
     )
     swarm = make_swarm("a")
-    swarm.land("suite", config_edits.add_suite("commits", demo_suite.tasks()[::4], "choice"))
+    swarm.land(
+        "suite", config_edits.add_suite("commits", demo_suite.tasks()[::4], Scoring("choice"))
+    )
     settings = "evaluation.tasks=4 gate.window=1 gate.f_threshold=0 gate.f_floor=0"
     swarm.land("policy", config_edits.set_policy(settings.split()))
     options = ("--swarm=s", f"--model={small_model.name}", "--suite=commits", "--prompt=Classify.")

@@ -118,7 +118,7 @@ def test_models_that_are_missing_different_or_damaged(tmp_path, monkeypatch):
     monkeypatch.setenv("SWARMD_MODELS", str(tmp_path))
 
     def about_model(sha256, in_hub=True):
-        agents = {"coder": AgentFile("swarm", "tiny", sha256, "suite", "prompt")}
+        agents = {"coder": AgentFile("swarm", "suite", "prompt", "tiny", sha256)}
         [found] = [f for f in check_models(agents, in_hub) if f.subject == "model"]
         return f"{found.level}: {found.detail}"
 

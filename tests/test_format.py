@@ -11,7 +11,7 @@ from swarmd.ledger.hub import Hub
 from swarmd.ledger.signatures import SigningKey
 from swarmd.schema import events
 from swarmd.schema.statements import TrainingReport
-from swarmd.schema.suite import Task
+from swarmd.schema.suite import Scoring, Task
 from swarmd.workflows.rekey import rekey
 
 PINNED = "b30a64dce234ad7c14dc89e180416ec79b6f2d50"
@@ -28,7 +28,7 @@ def test_the_ledgers_bytes_are_pinned(tmp_path, keys, monkeypatch):
     client, connection = swarm.client, swarm.client.connection
 
     tasks = [Task(f"task {number}", "ab"[number % 2]) for number in range(40)]
-    swarm.land("suite", config_edits.add_suite("suite", tasks, "choice"))
+    swarm.land("suite", config_edits.add_suite("suite", tasks, Scoring("choice")))
     file = {"swarm": "s", "model": "m", "model_sha256": "0" * 64, "suite": "suite", "prompt": "é"}
     swarm.land("agent", config_edits.set_agent("agent", file), by="b")
     for fitness in ("0.7", "0.75", "1", "0.5", "0.9"):

@@ -10,7 +10,7 @@ from swarmd import Refused, SwarmConsensus
 from swarmd.client import config_edits
 from swarmd.client.config_edits import set_policy
 from swarmd.schema.statements import TrainingReport
-from swarmd.schema.suite import Task
+from swarmd.schema.suite import Scoring, Task
 
 TASKS = [Task(f"task {number}", "ab"[number % 2]) for number in range(40)]
 
@@ -22,7 +22,7 @@ def swarm(make_swarm):
 
 def add_agent(swarm, agent_id="agent", **values):
     if not swarm.client.config().suites:
-        swarm.land("suite", config_edits.add_suite("suite", TASKS, "choice"))
+        swarm.land("suite", config_edits.add_suite("suite", TASKS, Scoring("choice")))
     file = {"swarm": "s", "model": "m", "model_sha256": "0" * 64, "suite": "suite", "prompt": "p"}
     swarm.land("agent", config_edits.set_agent(agent_id, file | values))
 
@@ -130,7 +130,7 @@ def test_a_change_of_agent_or_suite_empties_the_window(swarm):
     add_agent(swarm, prompt="other")
     assert swarm.client.gate("agent").window == ()
     fill_window(swarm)
-    swarm.land("suite", config_edits.add_suite("suite", TASKS[1:], "choice"))
+    swarm.land("suite", config_edits.add_suite("suite", TASKS[1:], Scoring("choice")))
     assert swarm.client.gate("agent").window == ()
 
 
@@ -198,11 +198,11 @@ def test_policy_caps_the_attempts_against_one_held_out_set(swarm):
     report(swarm, "started")
     report(swarm, "no-gain")
     add_agent(swarm, prompt="other")
-    swarm.land("reordered", config_edits.add_suite("suite", TASKS[::-1], "choice"))
+    swarm.land("reordered", config_edits.add_suite("suite", TASKS[::-1], Scoring("choice")))
     fill_window(swarm)
     assert "all 1 attempts" in swarm.client.agent("agent").why_not_training
     more = [Task(f"more {number}", "a") for number in range(20)]
-    swarm.land("grown", config_edits.add_suite("suite", TASKS + more, "choice"))
+    swarm.land("grown", config_edits.add_suite("suite", TASKS + more, Scoring("choice")))
     fill_window(swarm)
     assert swarm.client.agent("agent").why_not_training is None
 
@@ -245,7 +245,7 @@ def test_suite_add_stores_a_csv_as_the_same_suite(swarm, tmp_path):
     suites = cli_json(swarm.hub, "suite", "list")
     assert suites["csv"] == suites["suite"]
     with pytest.raises(Refused, match="too few"):
-        swarm.propose(files=config_edits.add_suite("tiny", TASKS[:2], "choice"))
+        swarm.propose(files=config_edits.add_suite("tiny", TASKS[:2], Scoring("choice")))
 
 
 def test_a_float_is_recorded_as_it_is_written(swarm):

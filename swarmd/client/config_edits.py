@@ -6,6 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
@@ -14,7 +15,7 @@ from swarmd.consensus.state import State
 from swarmd.schema import config
 from swarmd.schema.errors import Misuse, Refused
 from swarmd.schema.policy import NAMED_TABLES
-from swarmd.schema.suite import Scorer, Task, encode_tasks
+from swarmd.schema.suite import Scoring, Task, encode_tasks
 from swarmd.schema.values import parse_key, require_name
 
 Read = Callable[[str], bytes | None]
@@ -173,9 +174,10 @@ def _value(key: str, text: str) -> Any:
     return value
 
 
-def add_suite(name: str, tasks: Sequence[Task], scorer: Scorer) -> Files:
+def add_suite(name: str, tasks: Sequence[Task], scoring: Scoring) -> Files:
+    settings = msgspec.to_builtins(scoring, builtin_types=[Decimal])
     return {
-        config.suite_path(require_name(name, "suite")): updated(None, {"scorer": scorer}),
+        config.suite_path(require_name(name, "suite")): updated(None, settings),
         config.tasks_path(name): encode_tasks(tasks),
     }
 

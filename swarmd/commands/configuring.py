@@ -1,7 +1,6 @@
-"""Members, roles and suites. A command that changes them opens a proposal."""
+"""Members and roles. A command that changes them opens a proposal."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TypedDict, Unpack, get_args
 
 import click
@@ -12,13 +11,11 @@ from swarmd.commands.common import (
     json_option,
     print_json,
     print_proposed,
-    print_table,
     proposal_options,
     say,
     to_decimal,
 )
 from swarmd.schema.config import Role
-from swarmd.schema.suite import Scorer
 
 
 class ProposalOptions(TypedDict):
@@ -119,38 +116,3 @@ def remove_role(role: str, names: Sequence[str], **options: Unpack[ProposalOptio
     """Propose taking a role from members."""
     edit = config_edits.change_roles(names, role, grant=False)
     propose_edit(SwarmConsensus(), f"Take the role {role} from {', '.join(names)}", edit, options)
-
-
-@click.group()
-def suite() -> None:
-    """Add the tasks on which agents are evaluated and trained."""
-
-
-@suite.command("add")
-@click.argument("name", metavar="SUITE")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option(
-    "--scorer", type=click.Choice(get_args(Scorer)), required=True, help="How an answer is judged."
-)
-@proposal_options
-def add_suite(name: str, file: Path, scorer: Scorer, **options: Unpack[ProposalOptions]) -> None:
-    """Propose a suite, from a JSONL or CSV file with `input` and `target`."""
-    from swarmd.models.suite_files import read_tasks
-
-    tasks = read_tasks(file, scorer)
-    change = f"Add suite {name}\n\n{len(tasks)} tasks, scored by {scorer}."
-    propose_edit(SwarmConsensus(), change, config_edits.add_suite(name, tasks, scorer), options)
-
-
-@suite.command("list")
-@json_option
-def list_suites(as_json: bool) -> None:
-    """List the merged suites."""
-    suites = SwarmConsensus().config().suites
-    if as_json:
-        print_json(suites)
-    elif suites:
-        rows = ((name, s.scorer, s.tasks, s.sha256[:12]) for name, s in suites.items())
-        print_table(("suite", "scorer", "tasks", "sha256"), rows)
-    else:
-        say("No suites. Propose one with `swarmd suite add`.")

@@ -2,11 +2,11 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from swarmd.commands.common import say
-from swarmd.models.jobs import Progress, Report
+from swarmd.models.jobs import Note, Progress, Report
 
 _LINE_INTERVAL_S = 3
 
@@ -19,6 +19,20 @@ def describe(progress: Progress) -> str:
 
 @contextmanager
 def showing_progress() -> Iterator[Report]:
+    with _display() as show:
+
+        def report(news: Progress | Note) -> None:
+            if isinstance(news, Progress):
+                show(news)
+            else:
+                facts = (f"{key}={value}" for key, value in news.facts.items())
+                say(" ".join((f"event={news.event}", *facts)), err=True)
+
+        yield report
+
+
+@contextmanager
+def _display() -> Iterator[Callable[[Progress], None]]:
     if not sys.stderr.isatty():
         due = time.monotonic() + _LINE_INTERVAL_S
 

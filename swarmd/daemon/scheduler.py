@@ -14,7 +14,7 @@ from swarmd.daemon import training
 from swarmd.daemon.activity import Publisher
 from swarmd.daemon.evaluation import evaluate
 from swarmd.ledger.locks import try_lock
-from swarmd.models.jobs import Progress
+from swarmd.models.jobs import Note, Progress
 from swarmd.models.worker import Worker
 from swarmd.schema.errors import SwarmError
 
@@ -113,7 +113,10 @@ class Scheduler:
                 report = training.train(client, self._worker, agent_id, self._report)
                 log.info("training_finished", agent=agent_id, **structs.asdict(report))
 
-    def _report(self, progress: Progress) -> None:
+    def _report(self, progress: Progress | Note) -> None:
+        if isinstance(progress, Note):
+            log.info(progress.event, agent=self._publisher.activity.agent_id, **progress.facts)
+            return
         self._publisher.report(progress)
         if time.monotonic() - self._logged_at > _LOG_PROGRESS_S:
             self._logged_at = time.monotonic()

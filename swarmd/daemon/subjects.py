@@ -9,7 +9,7 @@ from swarmd.ledger import trees
 from swarmd.ledger.objects import BLOB
 from swarmd.ledger.view import View
 from swarmd.models import extras, store
-from swarmd.models.jobs import Subject
+from swarmd.models.jobs import LocalModel, Subject
 from swarmd.schema import suite
 from swarmd.schema.config import tasks_path
 from swarmd.schema.errors import ModelError, Refused
@@ -23,20 +23,25 @@ def gather(connection: Connection, view: View, agent_id: str) -> tuple[Subject, 
         raise Refused(f"{agent_id} has records but no model or suite; see `swarmd agent add`")
     if file.suite not in state.config.suites:
         raise Refused(f"the suite {file.suite} of {agent_id} is not merged; see `swarmd suite add`")
-    extras.require("inference")
-    model = store.find(file.model_sha256)
-    if model is None:
-        raise ModelError(
-            f"this machine lacks the model of {agent_id}, {file.model} with SHA-256"
-            f" {file.model_sha256}; get it with `swarmd model pull`"
-        )
+    model = local_model(file.model, file.model_hash)
     tree = view.objects.commit(state.position.head).tree
     tasks = suite.decode_tasks(trees.read_file(view.objects, tree, tasks_path(file.suite)) or b"")
-    scorer = state.config.suites[file.suite].scorer
-    choices = suite.choices(tasks) if scorer == "choice" else []
+    scoring = state.config.suites[file.suite].scoring
+    choices = suite.choices(tasks) if scoring.scorer == "choice" else []
     adapter = str(_adapter_file(connection, file.adapter)) if file.adapter else None
-    subject = Subject(model.path, model.sha256, file.prompt, scorer, choices, adapter)
+    subject = Subject(model, file.prompt, scoring, choices, adapter)
     return subject, suite.split(tasks)
+
+
+def local_model(name: str | None, digest: str) -> LocalModel:
+    extras.require("inference")
+    model = store.find(digest)
+    if model is None:
+        raise ModelError(
+            f"this machine lacks the model {name} with SHA-256 {digest};"
+            " get it with `swarmd model pull`"
+        )
+    return LocalModel(model.path, model.sha256)
 
 
 def _adapter_file(connection: Connection, digest: str) -> Path:

@@ -13,7 +13,7 @@ from swarmd.client import SwarmConsensus
 from swarmd.client.agents import JobReport, adapter_proposal, job_report
 from swarmd.client.config_edits import set_agent
 from swarmd.consensus.state import State
-from swarmd.daemon.subjects import gather
+from swarmd.daemon.subjects import gather, local_model
 from swarmd.ledger import refs
 from swarmd.ledger.objects import BLOB
 from swarmd.models import extras
@@ -39,8 +39,13 @@ def train(client: SwarmConsensus, worker: Worker, agent_id: str, report: Report)
         subject, parts = gather(connection, view, agent_id)
         number, start = registry.next_start(agent_id)
         started = TrainingReport(view.state.position.genesis, agent_id, number, start, "started")
+        file = view.state.config.agents[agent_id]
         job = TrainingJob(
             subject=subject,
+            base=local_model(
+                file.training_base_model or file.model, file.training_base_sha256 or file.model_hash
+            ),
+            method=settings.method,
             train=parts.train,
             held_out=parts.held_out,
             seed=int(registry.setup(agent_id).digest[:7], 16),

@@ -48,9 +48,9 @@ class Judge(Protocol):
 
 
 def judge_for(subject: Subject, model: Model, chat: Chat) -> Judge:
-    if subject.scorer == "choice":
+    if subject.scoring.scorer == "choice":
         return ChoiceJudge(subject.choices, chat)
-    return TextJudge(subject.scorer, model, chat)
+    return TextJudge(subject.scoring.scorer, model, chat)
 
 
 class ChoiceJudge:

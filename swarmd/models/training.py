@@ -44,7 +44,7 @@ def train(model: Model, job: TrainingJob, report: Report) -> Training:
     report(Progress("preparing to train", 0, 1))
     torch.set_num_threads(thread_count())
     torch.manual_seed(job.seed % 2**64)
-    network, layout = load_network(subject.model_path, fastest_dtype())
+    network, layout = load_network(job.base.path, fastest_dtype())
     before = score(subject, "scoring before training")
     adapter = Adapter(network, layout, job.rank, job.alpha, subject.adapter_path)
     loss = fit(network, adapter.parameters(), examples, job, report)

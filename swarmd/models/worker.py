@@ -17,11 +17,18 @@ import msgspec
 
 from swarmd.models import extras
 from swarmd.models.jobs import (
+    AdapterFacts,
+    AdapterJob,
+    Decision,
+    DecisionJob,
     Evaluation,
     EvaluationJob,
     Failure,
     Job,
+    LocalModel,
+    Note,
     Outcome,
+    PreflightJob,
     PreparationJob,
     Prepared,
     Progress,
@@ -54,8 +61,22 @@ class Worker:
         self.close()
 
     def evaluate(self, job: EvaluationJob, report: Report) -> Evaluation:
-        extras.require("inference")
+        if isinstance(job.subject.model, LocalModel):
+            extras.require("inference")
         return self._run(job, Evaluation, report)
+
+    def decide(self, job: DecisionJob, report: Report) -> Decision:
+        if isinstance(job.subject.model, LocalModel):
+            extras.require("inference")
+        return self._run(job, Decision, report)
+
+    def import_adapter(self, job: AdapterJob, report: Report) -> AdapterFacts:
+        extras.require("inference")
+        return self._run(job, AdapterFacts, report)
+
+    def preflight(self, job: TrainingJob, report: Report) -> None:
+        extras.require("training")
+        self._run(PreflightJob(job), Prepared, report)
 
     def train(self, job: TrainingJob, report: Report) -> Training:
         extras.require("training")
@@ -132,7 +153,7 @@ class _Process:
             self._jobs.flush()
         while (line := self._replies.readline()).endswith(b"\n"):
             reply = _REPLIES.decode(line)
-            if not isinstance(reply, Progress):
+            if not isinstance(reply, Progress | Note):
                 return reply
             report(reply)
         return None

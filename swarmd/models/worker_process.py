@@ -15,13 +15,14 @@ from swarmd.models.jobs import (
     EvaluationJob,
     Failure,
     Job,
+    LocalModel,
     Outcome,
     PreparationJob,
     Prepared,
     Progress,
     Reply,
     Report,
-    Subject,
+    TrainingJob,
 )
 from swarmd.models.store import file_sha256
 from swarmd.schema.errors import ModelError
@@ -42,34 +43,34 @@ class Runner:
     def run(self, job: Job, report: Report) -> Outcome:
         if isinstance(job, PreparationJob):
             return _prepare(job, report)
-        model = self._model(job.subject, report)
-        if isinstance(job, EvaluationJob):
+        if isinstance(job, EvaluationJob) and isinstance(job.subject.model, LocalModel):
             from swarmd.models.evaluation import evaluate
 
-            return evaluate(model, job, report)
+            return evaluate(self._model(job.subject.model, report), job, report)
+        assert isinstance(job, TrainingJob) and isinstance(job.subject.model, LocalModel)
         from swarmd.models.training import train
 
-        return train(model, job, report)
+        return train(self._model(job.subject.model, report), job, report)
 
-    def _model(self, subject: Subject, report: Report) -> "Model":
+    def _model(self, wanted: LocalModel, report: Report) -> "Model":
         from swarmd.models.engine import Model
 
-        path = Path(subject.model_path)
+        path = Path(wanted.path)
         mend = "pull it again with `swarmd model pull`"
         try:
             # The file is mapped into memory, so a change to it reaches even a loaded model.
             stat = path.stat()
-            identity = (subject.model_sha256, stat.st_ino, stat.st_size, stat.st_ctime_ns)
+            identity = (wanted.sha256, stat.st_ino, stat.st_size, stat.st_ctime_ns)
             if self._loaded and self._loaded[0] == identity:
                 return self._loaded[1]
             report(Progress("loading the model", 0, 1))
             found = file_sha256(path)
         except OSError as error:
             raise ModelError(f"cannot read the model {path} ({error.strerror}); {mend}") from None
-        if found != subject.model_sha256:
+        if found != wanted.sha256:
             raise ModelError(
                 f"the model {path} is corrupt: its SHA-256 starts {found[:12]}, "
-                f"not {subject.model_sha256[:12]}; {mend}"
+                f"not {wanted.sha256[:12]}; {mend}"
             )
         if self._loaded:
             self._loaded[1].close()

@@ -102,9 +102,7 @@ class Registry:
             return Setup()
         suite = self.config.suites.get(file.suite)
         prompt = sha256(file.prompt.encode()).hexdigest()
-        return Setup(
-            file.model_sha256, prompt, file.adapter or NONE, suite.sha256 if suite else NONE
-        )
+        return Setup(file.model_hash, prompt, file.adapter or NONE, suite.sha256 if suite else NONE)
 
     def records(self, agent_id: str) -> tuple[Record, ...]:
         return self._windows.get(self._window_key(agent_id)) or ()
@@ -160,6 +158,11 @@ class Registry:
             return f"{agent_id} has not passed the gate: {'; '.join(verdict.reasons)}"
         if self.setup(agent_id).suite == NONE:
             return f"{agent_id} has no merged file and suite to train on; see `swarmd agent add`"
+        file = self.config.agents[agent_id]
+        if file.model_sha256 is None:
+            return f"{agent_id} runs outside swarmd, and only an agent on a local GGUF trains"
+        if not self.config.suites[file.suite].teachable:
+            return f"the tasks of {file.suite} have no `solution` to train on; add some"
         job = self.job_for_setup(agent_id)
         if job is not None and job.completed:
             return f"job {job.number} has already trained {agent_id} as it is now ({job.outcome})"

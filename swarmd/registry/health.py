@@ -67,7 +67,7 @@ def _swarm_health(registry: Registry, swarm: str, ids: list[str]) -> SwarmHealth
 def _traits(registry: Registry, agent_id: str) -> set[str]:
     file = registry.config.agents[agent_id]
     words = re.findall(r"\w+", file.prompt.lower())
-    return {*words, f"model {file.model_sha256}", f"adapter {file.adapter}", f"niche {file.niche}"}
+    return {*words, f"model {file.model_hash}", f"adapter {file.adapter}", f"niche {file.niche}"}
 
 
 def _novelty(agent_id: str, traits: dict[str, set[str]]) -> Decimal | None:

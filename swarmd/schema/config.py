@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from decimal import Decimal
 from functools import cached_property
+from hashlib import sha256
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from swarmd.schema.policy import Policy, Settings
-from swarmd.schema.suite import Scorer
-from swarmd.schema.values import Name, Sha256, require_between
+from swarmd.schema.policy import Command, Policy, Settings
+from swarmd.schema.suite import Scoring
+from swarmd.schema.values import Name, Sha256, require_between, require_endpoint
 
 FOLDER = ".swarm"
 POLICY_PATH = f"{FOLDER}/policy.toml"
@@ -53,24 +54,49 @@ class Member(Settings, frozen=True):
 
 
 class AgentFile(Settings, frozen=True):
+    """It runs on the GGUF with `model_sha256`, on `model` at `endpoint`, or as `command`."""
+
     swarm: Name
-    model: str
-    model_sha256: Sha256
     suite: Name
     prompt: str
+    model: str | None = None
+    model_sha256: Sha256 | None = None
+    endpoint: str | None = None
+    command: Command | None = None
     niche: Name | None = None
+    parent: Name | None = None
     adapter: Sha256 | None = None
+    training_base_model: str | None = None
+    training_base_sha256: Sha256 | None = None
 
+    def __post_init__(self) -> None:
+        if (self.model_sha256, self.endpoint, self.command).count(None) != 2:
+            raise ValueError("give exactly one of model_sha256, endpoint and command")
+        if (self.model is None) == (self.command is None):
+            raise ValueError("give either a model or a command")
+        if self.endpoint is not None:
+            require_endpoint(self.endpoint)
+        if (self.training_base_model is None) != (self.training_base_sha256 is None):
+            raise ValueError(
+                "training_base_model and training_base_sha256 go together;"
+                " `swarmd agent add --training-base-model` writes both"
+            )
+        if self.model_sha256 is None and (self.adapter or self.training_base_model):
+            raise ValueError("only an agent on a local GGUF takes an adapter or trains")
 
-class SuiteFile(Settings, frozen=True):
-    scorer: Scorer
+    @property
+    def model_hash(self) -> str:
+        """What cannot be hashed itself is known by where it is found."""
+        found_at = f"{self.endpoint}\n{self.model}" if self.endpoint else f"\n{self.command}"
+        return self.model_sha256 or sha256(found_at.encode()).hexdigest()
 
 
 class Suite(Struct, frozen=True):
-    scorer: Scorer
+    scoring: Scoring
     sha256: str
     held_out_sha256: str
     tasks: int
+    teachable: bool = True  # whether its training part has answers to learn from
 
 
 class Config(Struct, frozen=True, dict=True):

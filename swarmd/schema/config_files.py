@@ -16,7 +16,6 @@ from swarmd.schema.config import (
     Config,
     Member,
     Suite,
-    SuiteFile,
     agent_path,
     member_path,
     suite_path,
@@ -118,7 +117,7 @@ def _member(files: Files, name: str) -> Member:
 
 
 def _suite(files: Files, name: str) -> Suite:
-    scorer = _read(files, suite_path(name), SuiteFile).scorer
+    scoring = _read(files, suite_path(name), suite.Scoring)
     try:
         tasks = suite.decode_tasks(files.get(tasks_path(name), b""))
     except Refused as error:
@@ -131,8 +130,8 @@ def _suite(files: Files, name: str) -> Suite:
         )
     held_out = sorted(parts.held_out, key=msgspec.structs.astuple)
     return Suite(
-        scorer=scorer,
-        sha256=sha256(f"{scorer}\n".encode() + suite.encode_tasks(tasks)).hexdigest(),
+        scoring=scoring,
+        sha256=sha256(f"{scoring.scorer}\n".encode() + suite.encode_tasks(tasks)).hexdigest(),
         held_out_sha256=sha256(suite.encode_tasks(held_out)).hexdigest(),
         tasks=len(tasks),
     )

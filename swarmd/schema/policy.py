@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -35,6 +35,8 @@ Paths = Annotated[
 ]
 Who = Annotated[tuple[str, ...], Meta(min_length=1)]  # roles, and members as @NAME
 Seconds = Annotated[int, Meta(ge=0, le=3650 * DAY_S)]
+Command = Annotated[str, Meta(pattern=r"\A[^\x00]+\Z", max_length=65_536)]
+Method = Literal["lora", "qlora"]
 
 
 def whole_seconds(days: Decimal) -> int:
@@ -112,7 +114,7 @@ class Condition(Settings, frozen=True):
 class Check(Settings, frozen=True):
     """One with no command is left to outside CI."""
 
-    command: Annotated[str, Meta(pattern=r"\A[^\x00]+\Z", max_length=65_536)] | None = None
+    command: Command | None = None
     paths: Paths | None = None
     checkers: Who | None = None
     timeout_seconds: Annotated[int, Meta(ge=1, le=DAY_S)] = 600
@@ -199,6 +201,7 @@ class Evaluation(Settings, frozen=True):
 
 class Training(Settings, frozen=True):
     automatic: bool = True
+    method: Method = "lora"
     max_attempts: Positive = 3
     significance: Decimal = Decimal("0.05")
     rank: Annotated[int, Meta(ge=1, le=256)] = 8

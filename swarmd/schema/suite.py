@@ -7,8 +7,15 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from swarmd.schema.errors import Refused
+from swarmd.schema.policy import Settings
 
 Scorer = Literal["choice", "exact", "contains"]
+
+
+class Scoring(Settings, frozen=True, omit_defaults=True):
+    """A suite's `.toml` file."""
+
+    scorer: Scorer
 
 
 class Task(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

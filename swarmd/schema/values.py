@@ -49,6 +49,15 @@ def require_name(text: str, what: str) -> str:
     return text
 
 
+def require_endpoint(url: str) -> None:
+    """A user, a query or a fragment is where a key would slip into the repository."""
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.~%+:-]+)*", url, re.ASCII):
+        raise ValueError(
+            "an endpoint is a base URL such as https://api.example.com/v1, with no user, key,"
+            " query or final slash"
+        )
+
+
 def is_score(text: str) -> bool:
     """Whether this is a plain decimal in [0, 1]."""
     return re.match(_SCORE, text) is not None

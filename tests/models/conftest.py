@@ -3,9 +3,10 @@ import itertools
 import pytest
 from tiny_models import quiet, save_model
 
-from swarmd.models.jobs import Subject
+from swarmd.models.jobs import LocalModel, Subject
 from swarmd.models.pull import pull
 from swarmd.models.worker import Worker
+from swarmd.schema.suite import Scoring
 
 
 @pytest.fixture
@@ -25,7 +26,12 @@ def tiny_model(tmp_path_factory):
 
 @pytest.fixture
 def tiny_subject(tiny_model):
-    return Subject(tiny_model.path, tiny_model.sha256, "answer yes or no.", "choice", ["no", "yes"])
+    return Subject(
+        LocalModel(tiny_model.path, tiny_model.sha256),
+        "answer yes or no.",
+        Scoring("choice"),
+        ["no", "yes"],
+    )
 
 
 @pytest.fixture

@@ -79,7 +79,7 @@ def test_a_continued_adapter_starts_where_the_last_ended(tiny_model, tmp_path, r
 
 
 def test_an_adapter_applies_only_to_its_own_evaluation(model_worker, tiny_subject, tmp_path):
-    write_adapter(tiny_subject.model_path, tmp_path / "a.gguf")
+    write_adapter(tiny_subject.model.path, tmp_path / "a.gguf")
     adapted = replace(tiny_subject, adapter_path=str(tmp_path / "a.gguf"))
     plain, applied, again = (
         model_worker.evaluate(EvaluationJob(subject, TASKS), quiet)
@@ -102,7 +102,7 @@ def test_an_adapter_applies_only_to_its_own_evaluation(model_worker, tiny_subjec
 )
 def test_a_bad_adapter_is_an_error(model_worker, tiny_subject, tmp_path, spread, damage, cause):
     path = Path(tmp_path, "bad.gguf")
-    write_adapter(tiny_subject.model_path, path, spread)
+    write_adapter(tiny_subject.model.path, path, spread)
     path.write_bytes(damage(path.read_bytes()))
     job = EvaluationJob(replace(tiny_subject, adapter_path=str(path)), TASKS)
     with pytest.raises(ModelError, match=cause):

@@ -5,8 +5,8 @@ import pytest
 from msgspec.structs import replace
 from tiny_models import CORPUS, quiet
 
-from swarmd.models.jobs import EvaluationJob, Subject
-from swarmd.schema.suite import Task, choices, sample, split
+from swarmd.models.jobs import EvaluationJob, LocalModel, Subject
+from swarmd.schema.suite import Scoring, Task, choices, sample, split
 from swarmd.workflows import demo_suite
 
 pytestmark = pytest.mark.models
@@ -37,7 +37,7 @@ def test_batched_choices_agree_with_scoring_each_alone(converted):
     chances = [[chance(chat.question(text, 0), answer) for answer in answers] for text in INPUTS]
     best = [options[row.index(max(row))] for row in chances]
     assert len(set(best)) > 2
-    subject = Subject(path, "", "answer", "choice", options)
+    subject = Subject(LocalModel(path, ""), "answer", Scoring("choice"), options)
     result = evaluate(model, EvaluationJob(subject, list(map(Task, INPUTS, best))), quiet)
     near_ties = [sorted(row)[-2] > 0.97 * max(row) for row in chances]
     assert all(right or tie for right, tie in zip(result.correct, near_ties, strict=True))
@@ -60,7 +60,9 @@ def test_free_text_is_judged_whole_or_in_part(model_worker, small_model):
     tasks = [Task(question, target) for target in targets]
 
     def correct(scorer):
-        subject = Subject(small_model.path, small_model.sha256, "Be brief.", scorer, [])
+        subject = Subject(
+            LocalModel(small_model.path, small_model.sha256), "Be brief.", Scoring(scorer), []
+        )
         return model_worker.evaluate(EvaluationJob(subject, tasks), quiet).correct
 
     assert correct("exact") == [True, False, False]
@@ -72,7 +74,12 @@ def test_the_demos_prompts_are_far_from_its_gate(model_worker, small_model):
     part = split(tasks).evaluation
 
     def fitnesses(prompt):
-        subject = Subject(small_model.path, small_model.sha256, prompt, "choice", choices(tasks))
+        subject = Subject(
+            LocalModel(small_model.path, small_model.sha256),
+            prompt,
+            Scoring("choice"),
+            choices(tasks),
+        )
         result = model_worker.evaluate(EvaluationJob(subject, part), quiet)
         right = dict(zip(part, result.correct, strict=True))
         return [fmean(map(right.get, sample(part, 32, str(seed)))) for seed in range(100)]

@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 from tiny_models import quiet
 
-from swarmd.models.jobs import EvaluationJob
+from swarmd.models.jobs import EvaluationJob, LocalModel
 from swarmd.models.worker import Worker
 from swarmd.schema.errors import ModelError
 from swarmd.schema.suite import Task
@@ -38,7 +38,12 @@ def job(tiny_subject):
 def stuck_job(job, tmp_path):
     """Reports once and then blocks for good, opening a model that is a pipe with no writer."""
     os.mkfifo(tmp_path / "pipe")
-    return replace(job, subject=replace(job.subject, model_path=str(tmp_path / "pipe")))
+    return replace(
+        job,
+        subject=replace(
+            job.subject, model=LocalModel(str(tmp_path / "pipe"), job.subject.model.sha256)
+        ),
+    )
 
 
 def test_the_interface_imports_no_model_library():
@@ -96,8 +101,10 @@ def test_the_current_directory_cannot_supply_modules(job, tmp_path, monkeypatch)
 
 @pytest.mark.models
 def test_a_model_corrupted_even_after_loading_is_an_error(model_worker, job, tmp_path):
-    path = Path(shutil.copy(job.subject.model_path, tmp_path))
-    job = replace(job, subject=replace(job.subject, model_path=str(path)))
+    path = Path(shutil.copy(job.subject.model.path, tmp_path))
+    job = replace(
+        job, subject=replace(job.subject, model=LocalModel(str(path), job.subject.model.sha256))
+    )
     model_worker.evaluate(job, quiet)
     with path.open("r+b") as file:
         file.seek(-100, os.SEEK_END)

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 from tiny_models import quiet
 
-from swarmd.models.jobs import EvaluationJob, TrainingJob
+from swarmd.models.jobs import EvaluationJob, LocalModel, TrainingJob
 from swarmd.schema.errors import ModelError
 from swarmd.schema.suite import Task, split
 
@@ -23,7 +23,9 @@ PARTS = split(
 def job(tiny_subject, tmp_path):
     output = str(tmp_path / "adapter.gguf")
     subject = replace(tiny_subject, choices=ANSWERS)
-    return TrainingJob(subject, PARTS.train, PARTS.held_out, 1, 8, 16, 1e-2, 5, 8, output)
+    return TrainingJob(
+        subject, subject.model, PARTS.train, PARTS.held_out, 1, 8, 16, 1e-2, 5, 8, output
+    )
 
 
 def test_packed_examples_give_the_logits_of_each_alone(converted):
@@ -93,10 +95,10 @@ def test_another_architecture_is_refused_before_training(model_worker, job, tmp_
 
     # The two share their tensors, and names of one length keep the file's offsets.
     path = tmp_path / "qwen2.gguf"
-    path.write_bytes(Path(job.subject.model_path).read_bytes().replace(b"llama", b"qwen2"))
-    subject = replace(job.subject, model_path=str(path), model_sha256=file_sha256(path))
+    path.write_bytes(Path(job.subject.model.path).read_bytes().replace(b"llama", b"qwen2"))
+    subject = replace(job.subject, model=LocalModel(str(path), file_sha256(path)))
     model_worker.evaluate(EvaluationJob(subject, job.held_out), quiet)
     progress = []
     with pytest.raises(ModelError, match="qwen2 architecture is not trained"):
-        model_worker.train(replace(job, subject=subject), progress.append)
+        model_worker.train(replace(job, subject=subject, base=subject.model), progress.append)
     assert "training" not in {step.stage for step in progress}

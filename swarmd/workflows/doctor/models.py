@@ -21,7 +21,8 @@ def check_models(agents: Mapping[str, AgentFile], in_hub: bool) -> Iterator[Find
         else:
             yield ok(extra, "the extra is installed")
 
-    for name, due in sorted({(agent.model, agent.model_sha256) for agent in agents.values()}):
+    local = {(a.model, a.model_sha256) for a in agents.values() if a.model and a.model_sha256}
+    for name, due in sorted(local):
         users = ", ".join(id_ for id_, agent in agents.items() if agent.model_sha256 == due)
         what, pull = f"{name}, the model of {users},", f"run `swarmd model pull {name}`"
         if model := store.find(due):
