@@ -47,6 +47,7 @@ class Job(Struct, frozen=True):
     held_out: str
     report: TrainingReport  # the latest
     statement: str
+    cancellations: int = 0
 
     @property
     def number(self) -> int:
@@ -63,6 +64,11 @@ class Job(Struct, frozen=True):
     @property
     def completed(self) -> bool:
         return self.outcome in ("gain", "no-gain")
+
+    @property
+    def out_of_starts(self) -> bool:
+        """A start that was cancelled is no sign that the job cannot finish."""
+        return self.starts - self.cancellations >= MAX_TRAINING_STARTS
 
 
 class Agent(Struct, frozen=True):
@@ -166,7 +172,7 @@ class Registry:
         job = self.job_for_setup(agent_id)
         if job is not None and job.completed:
             return f"job {job.number} has already trained {agent_id} as it is now ({job.outcome})"
-        if job is not None and job.starts >= MAX_TRAINING_STARTS:
+        if job is not None and job.out_of_starts:
             return (
                 f"job {job.number} of {agent_id} was started {job.starts} times and never finished;"
                 " see the daemon's log, then change the agent to try again"
@@ -201,7 +207,8 @@ class Registry:
         if (said.job, said.start) != due:
             raise Refused(f"{said.agent} is due for job {due[0]}, start {due[1]}")
         setup, held_out = self.setup(said.agent).digest, self._held_out(said.agent)
-        return Job(setup, held_out, said, commit)
+        earlier = self.job_for_setup(said.agent)
+        return Job(setup, held_out, said, commit, earlier.cancellations if earlier else 0)
 
     def _end(self, said: TrainingReport, commit: str) -> Job:
         jobs = self.agent(said.agent).jobs
@@ -213,7 +220,9 @@ class Registry:
             raise Refused(
                 f"job {said.job} of {said.agent} shows no adapter with a significant gain"
             )
-        return replace(jobs[said.job - 1], report=said, statement=commit)
+        job = jobs[said.job - 1]
+        cancellations = job.cancellations + (said.training == "cancelled")
+        return replace(job, report=said, statement=commit, cancellations=cancellations)
 
     def _decision(self, agent_id: str) -> Gated | None:
         gate, verdict = self.config.policy.gate, self.verdict(agent_id)

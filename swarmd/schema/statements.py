@@ -11,7 +11,7 @@ from swarmd.schema.policy import parse_node_key
 from swarmd.schema.values import Count, Name, Positive, is_score
 
 Choice = Literal["approve", "reject", "abstain"]
-Outcome = Literal["started", "failed", "gain", "no-gain"]
+Outcome = Literal["started", "failed", "cancelled", "gain", "no-gain"]
 Result = Literal["pass", "fail"]
 NONE = "none"
 
