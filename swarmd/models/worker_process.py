@@ -5,6 +5,7 @@ import queue
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -97,7 +98,7 @@ def _prepare(job: PreparationJob, report: Report) -> Prepared:
     return Prepared()
 
 
-def main() -> None:
+def serve(run: Callable[[Job, Report], Outcome]) -> None:
     # Libraries print, so replies get a descriptor of their own.
     send = partial(_send, os.fdopen(os.dup(sys.stdout.fileno()), "wb"))
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
@@ -108,10 +109,9 @@ def main() -> None:
 
     jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_read_until_orphaned, args=(jobs,), daemon=True).start()
-    runner = Runner()
     while True:
         try:
-            send(runner.run(_JOBS.decode(jobs.get()), send))
+            send(run(_JOBS.decode(jobs.get()), send))
         except ModelError as error:
             send(Failure(str(error)))
         except Exception as error:
@@ -132,4 +132,4 @@ def _read_until_orphaned(jobs: queue.SimpleQueue[bytes]) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    serve(Runner().run)
