@@ -2,7 +2,7 @@
 # Run swarmd from this checkout, first installing into .venv whatever the command needs.
 #
 #   ./launch.sh demo [--no-models]    the demo
-#   ./launch.sh install [--dev]       add the model libraries, and with --dev the test tools
+#   ./launch.sh install [--dev]       add the model libraries, and with --dev Ray and the test tools
 #   ./launch.sh test [ARGS...]        the tests; ARGS go to pytest
 #   ./launch.sh ARGS...               swarmd ARGS...
 #
@@ -67,7 +67,7 @@ install() {
     case $level in
     "$BASE") extras= && echo "Installing swarmd into $venv" ;;
     "$MODELS") extras='[training]' && announce_model_libraries ;;
-    *) extras='[training,dev]' && announce_model_libraries ;;
+    *) extras='[training,cluster,dev]' && announce_model_libraries ;;
     esac
     # The lock is a constraint, so torch's CUDA libraries come only with a build that needs them.
     (cd "$root" && "$venv/bin/python" -m pip install -qq --disable-pip-version-check \

@@ -20,7 +20,8 @@ _MODULES = {
     "policy": ("policy",),
     "keys": ("key", "node"),
     "agents": ("agent", "record", "gate", "health"),
-    "models": ("model", "eval", "train"),
+    "models": ("model", "eval"),
+    "jobs": ("train", "jobs"),
     "demo": ("demo",),
     "upkeep": ("doctor", "restore"),
 }

@@ -206,8 +206,10 @@ def status(as_json: bool) -> None:
             )
         )
         say(*(f"checks     {line}" for line in now.queue.waiting_for))
-        if activity.job:
-            step = f": {describe(activity.progress)}" if activity.progress else ""
-            say(f"working    {activity.job} {activity.agent_id}{step}")
+        for job in activity.running:
+            step = f": {describe(job.progress)}" if job.progress else ""
+            say(f"working    {job.job} {job.owner}{step}")
+        if activity.waiting:
+            say(f"waiting    {counted(activity.waiting, 'job')}; see `swarmd jobs`")
         say(*(f"stuck      {agent_id}: {why}" for agent_id, why in activity.stuck.items()))
     raise SystemExit(0 if now.running else 1)

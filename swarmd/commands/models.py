@@ -3,7 +3,6 @@
 import click
 
 from swarmd.client import SwarmConsensus
-from swarmd.commands.agents import describe_job
 from swarmd.commands.common import json_option, print_json, print_table, say, signer_options
 from swarmd.commands.progress import showing_progress
 from swarmd.models import store
@@ -57,28 +56,13 @@ def list_models(as_json: bool) -> None:
 def evaluate_agent(agent_id: str, signer: str | None, key: str | None, as_json: bool) -> None:
     """Evaluate an agent on a fresh sample of its suite, and record its fitness."""
     from swarmd.daemon.evaluation import evaluate
-    from swarmd.models.worker import Worker
+    from swarmd.daemon.workers import open_worker
 
-    with Worker() as worker, showing_progress() as report:
-        made = evaluate(SwarmConsensus(), worker, agent_id, report, signer, key)
+    client = SwarmConsensus()
+    with open_worker(client.connection) as worker, showing_progress() as report:
+        made = evaluate(client, worker, agent_id, report, signer, key)
     if as_json:
         print_json(made)
     else:
         say(f"{agent_id}: record {made.record}, {made.tasks} tasks in {made.seconds:.1f} s")
         say(f"fitness: {made.fitness}", f"adapter: {made.adapter}")
-
-
-@click.command()
-@click.argument("agent_id", metavar="ID")
-@json_option
-def train(agent_id: str, as_json: bool) -> None:
-    """In a hub: train an agent that has passed the gate. Exits 0 only on a significant gain."""
-    from swarmd.workflows.train import train_by_hand
-
-    with showing_progress() as report:
-        job = train_by_hand(SwarmConsensus(), agent_id, report)
-    if as_json:
-        print_json(job)
-    else:
-        say(f"{agent_id}: {describe_job(job)}")
-    raise SystemExit(0 if job.outcome == "gain" else 1)

@@ -1,6 +1,7 @@
 """One training job, from the recorded pass to the proposal that attaches its adapter.
 
-Each step is on the ledger before the next begins, so a crash repeats at most the training itself.
+Each step is on the ledger before the next begins, so a crash repeats at most the training since its
+last checkpoint. Whoever calls `train` or `tidy` holds the agent's claim.
 """
 
 import shutil
@@ -12,63 +13,90 @@ from msgspec.structs import replace
 from swarmd.client import SwarmConsensus
 from swarmd.client.agents import JobReport, adapter_proposal, job_report
 from swarmd.client.config_edits import set_agent
+from swarmd.client.connection import Connection
 from swarmd.consensus.state import State
+from swarmd.daemon import job_folders
+from swarmd.daemon.losses import recording
 from swarmd.daemon.subjects import gather, local_model
+from swarmd.daemon.wishes import Wishes
 from swarmd.ledger import refs
 from swarmd.ledger.objects import BLOB
-from swarmd.models import extras
+from swarmd.ledger.view import View
 from swarmd.models.jobs import EvaluationJob, Report, Training, TrainingJob
-from swarmd.models.worker import Worker
+from swarmd.models.worker import Stopped, Worker
 from swarmd.registry.agents import Job
 from swarmd.registry.significance import is_gain
 from swarmd.schema.errors import ModelError, Refused
-from swarmd.schema.statements import TrainingReport
+from swarmd.schema.statements import Outcome, TrainingReport
 
-# Whoever calls `train` holds this lock, so a started job with no holder has crashed.
-LOCK = "training.lock"
+JOB = "training"
+SCRATCH_FOLDERS = "training-*"
 
 
 def train(client: SwarmConsensus, worker: Worker, agent_id: str, report: Report) -> JobReport:
-    connection = client.connection
-    output = connection.folder / "training" / "adapter.gguf"
-    with connection.view() as view:
-        registry, settings = view.state.registry, view.state.config.policy.training
-        if reason := registry.why_not_train(agent_id):
+    folder = client.connection.folder
+    with client.connection.view() as view:
+        state = view.state
+        if reason := why_not(state, folder, agent_id):
             raise Refused(reason)
-        extras.require("training")
-        subject, parts = gather(connection, view, agent_id)
-        number, start = registry.next_start(agent_id)
-        started = TrainingReport(view.state.position.genesis, agent_id, number, start, "started")
-        file = view.state.config.agents[agent_id]
-        job = TrainingJob(
-            subject=subject,
-            base=local_model(
-                file.training_base_model or file.model, file.training_base_sha256 or file.model_hash
-            ),
-            method=settings.method,
-            train=parts.train,
-            held_out=parts.held_out,
-            seed=int(registry.setup(agent_id).digest[:7], 16),
-            rank=settings.rank,
-            alpha=settings.alpha,
-            learning_rate=float(settings.learning_rate),
-            epochs=settings.epochs,
-            batch_size=settings.batch_size,
-            output_path=str(output),
-        )
+        scratch = _scratch(folder, agent_id, state.registry.setup(agent_id).digest)
+        job = _job(client.connection, view, agent_id, scratch)
+        paused = _paused(state, folder, agent_id)
+        number, start = state.registry.next_start(agent_id)
+        fresh = TrainingReport(state.position.genesis, agent_id, number, start, "started")
+    started = paused.report if paused else fresh
+    scratch.mkdir(parents=True, exist_ok=True)
     # A job's start is only recorded once its model is known to run.
-    worker.evaluate(EvaluationJob(subject, parts.evaluation[:1]), lambda _: None)
-    _announce(client, started)
-    output.parent.mkdir(exist_ok=True)
+    worker.evaluate(EvaluationJob(job.subject, job.held_out[:1]), report)
+    if paused:
+        _pause_mark(scratch, started).unlink()
+    else:
+        _announce(client, started)
     try:
-        _conclude(client, started, worker.train(job, report), output)
+        result = worker.train(job, recording(folder, agent_id, number, report))
+    except Stopped:
+        _pause_mark(scratch, started).touch()
+        raise
     except ModelError:
         _announce(client, replace(started, training="failed"))
         raise
-    finally:
-        shutil.rmtree(output.parent, ignore_errors=True)
+    _conclude(client, started, result, Path(job.output_path))
     propose_adapter(client, agent_id)
     return client.agent(agent_id).training[number - 1]
+
+
+def why_not(state: State, folder: Path, agent_id: str) -> str | None:
+    """A start that was cleanly stopped goes on, and needs no new leave."""
+    return None if _paused(state, folder, agent_id) else state.registry.why_not_train(agent_id)
+
+
+def outcome(state: State, agent_id: str) -> Outcome | None:
+    job = state.registry.job_for_setup(agent_id)
+    return job.outcome if job else None
+
+
+def leftovers(state: State, folder: Path, agent_id: str) -> tuple[list[Job], list[Path]]:
+    """The started jobs that will never go on, and the scratch folders that no job will need."""
+    registry = state.registry
+    agent, setup = registry.find(agent_id), registry.setup(agent_id).digest
+    cancelled = Wishes(folder).cancel(agent_id, JOB, setup)
+    started = [job for job in (agent.jobs if agent else ()) if job.outcome == "started"]
+    job = registry.job_for_setup(agent_id) if agent else None
+    over = job and (job.completed or (job.out_of_starts and not _paused(state, folder, agent_id)))
+    needed = None if cancelled or over else _scratch(folder, agent_id, setup)
+    return (
+        [job for job in started if cancelled or job.setup != setup],
+        [path for path in job_folders.of(folder, agent_id).glob(SCRATCH_FOLDERS) if path != needed],
+    )
+
+
+def tidy(client: SwarmConsensus, agent_id: str) -> None:
+    with client.connection.view() as view:
+        jobs, scratch_folders = leftovers(view.state, client.connection.folder, agent_id)
+    for job in jobs:
+        _announce(client, replace(job.report, training="cancelled"))
+    for scratch in scratch_folders:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def unproposed_gain(state: State, agent_id: str) -> Job | None:
@@ -94,6 +122,44 @@ def propose_adapter(client: SwarmConsensus, agent_id: str) -> None:
         files=set_agent(agent_id, {"adapter": said.adapter}),
         name=adapter_proposal(agent_id, job),
     )
+
+
+def _job(connection: Connection, view: View, agent_id: str, scratch: Path) -> TrainingJob:
+    subject, parts = gather(connection, view, agent_id)
+    file, settings = view.state.config.agents[agent_id], view.state.config.policy.training
+    return TrainingJob(
+        subject=subject,
+        base=local_model(
+            file.training_base_model or file.model, file.training_base_sha256 or file.model_hash
+        ),
+        method=settings.method,
+        train=parts.train,
+        held_out=parts.held_out,
+        seed=int(view.state.registry.setup(agent_id).digest[:7], 16),
+        rank=settings.rank,
+        alpha=settings.alpha,
+        learning_rate=float(settings.learning_rate),
+        epochs=settings.epochs,
+        batch_size=settings.batch_size,
+        output_path=str(scratch / "adapter.gguf"),
+        checkpoint_path=str(scratch / "checkpoint"),
+    )
+
+
+def _scratch(folder: Path, agent_id: str, setup: str) -> Path:
+    return job_folders.of(folder, agent_id) / SCRATCH_FOLDERS.replace("*", setup[:16])
+
+
+def _pause_mark(scratch: Path, started: TrainingReport) -> Path:
+    """Only a clean stop leaves it, so each crash still costs the job one of its starts."""
+    return scratch / f"paused-{started.start}"
+
+
+def _paused(state: State, folder: Path, agent_id: str) -> Job | None:
+    job = state.registry.job_for_setup(agent_id)
+    if job is None or job.outcome != "started":
+        return None
+    return job if _pause_mark(_scratch(folder, agent_id, job.setup), job.report).exists() else None
 
 
 def _conclude(

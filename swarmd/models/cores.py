@@ -7,7 +7,7 @@ from pathlib import Path
 
 from swarmd.schema.errors import ModelError
 
-_MAX_THREADS = 8
+MAX_THREADS = 8
 
 
 def thread_count() -> int:
@@ -16,7 +16,7 @@ def thread_count() -> int:
             raise ModelError(f"SWARMD_THREADS is {chosen!r}; set it to a whole number from 1 up")
         return int(chosen)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [cores or 1, _MAX_THREADS]
+    limits = [cores or 1, MAX_THREADS]
     # A container sees all the host's cores, and threads past its quota only wait for each other.
     with suppress(OSError, ValueError):
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()

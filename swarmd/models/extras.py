@@ -9,19 +9,21 @@ from typing import Literal
 from swarmd.schema.errors import MissingExtra
 
 Extra = Literal["inference", "training"]
+AnyExtra = Extra | Literal["cluster"]
 
 _INFERENCE = ("llama_cpp", "gguf", "huggingface_hub", "jinja2", "numpy")
 _MODULES = {
     "inference": _INFERENCE,
     "training": (*_INFERENCE, "torch", "transformers", "peft"),
+    "cluster": ("ray",),
 }
 
 
-def installed(extra: Extra) -> bool:
+def installed(extra: AnyExtra) -> bool:
     return all(find_spec(module) for module in _MODULES[extra])
 
 
-def require(extra: Extra) -> None:
+def require(extra: AnyExtra) -> None:
     if not installed(extra):
         raise MissingExtra(
             f"this needs swarmd's {extra} extra, which is not installed; "
@@ -29,9 +31,10 @@ def require(extra: Extra) -> None:
         )
 
 
-def _install_command(extra: Extra) -> list[str]:
+def _install_command(extra: AnyExtra) -> list[str]:
     launcher = Path(sys.prefix).with_name("launch.sh")
-    if launcher.is_file() and Path(__file__).resolve().parents[2] == launcher.parent.resolve():
+    in_checkout = Path(__file__).resolve().parents[2] == launcher.parent.resolve()
+    if launcher.is_file() and in_checkout and extra != "cluster":
         return [str(launcher), "install"]
     from importlib import metadata  # Slow to import, and needed only here.
 

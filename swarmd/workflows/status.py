@@ -5,8 +5,20 @@ from msgspec import Struct
 from swarmd.client import SwarmConsensus
 from swarmd.client.proposal_reports import QueueReport, queue_report
 from swarmd.daemon import process
-from swarmd.daemon.activity import Activity, read_activity
 from swarmd.ledger.hub import Hub
+from swarmd.models.jobs import Progress
+from swarmd.workflows.jobs import JobEntry, Jobs, list_jobs
+
+
+class Activity(Struct, frozen=True):
+    """The first three describe the job that has run longest."""
+
+    agent_id: str | None
+    job: str | None
+    progress: Progress | None
+    stuck: dict[str, str]  # why an agent's next job cannot run
+    running: list[JobEntry]
+    waiting: int
 
 
 class Status(Struct, frozen=True):
@@ -29,7 +41,12 @@ class Status(Struct, frozen=True):
 
 def status(hub: Hub) -> Status:
     daemon = process.running(hub.folder)
-    with SwarmConsensus(hub.path) as client, client.connection.view() as view:
+    with SwarmConsensus(hub.path) as client:
+        return _status(hub, daemon, client, list_jobs(client, with_losses=False))
+
+
+def _status(hub: Hub, daemon: process.Daemon | None, client: SwarmConsensus, jobs: Jobs) -> Status:
+    with client.connection.view() as view:
         draft, _ = view.draft(view.waiting)
         position, unrecorded = view.recorded.position, len(draft.step.events)
         draft.step.count()
@@ -49,5 +66,17 @@ def status(hub: Hub) -> Status:
             queued=queued,
             unrecorded=unrecorded,
             queue=queue_report(view),
-            activity=read_activity(hub.folder) if daemon else Activity(),
+            activity=_activity(jobs),
         )
+
+
+def _activity(jobs: Jobs) -> Activity:
+    first = next(iter(jobs.running), None)
+    return Activity(
+        agent_id=first.agent_id if first else None,
+        job=first.job if first else None,
+        progress=first.progress if first else None,
+        stuck={entry.owner: entry.reason or "" for entry in jobs.stuck},
+        running=jobs.running,
+        waiting=len(jobs.waiting),
+    )
