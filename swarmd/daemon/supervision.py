@@ -27,7 +27,7 @@ class Cancelled(SwarmError):
 def supervised(
     client: SwarmConsensus, worker: Worker, due: Due, report: Report, *, by_hand: bool
 ) -> Iterator[Report]:
-    """For the holder of the owner's claim. Ending the job closes `worker` and raises `Cancelled`."""
+    """For whoever holds the claim. Ending the job closes `worker` and raises `Cancelled`."""
     watch = _Watch(client, worker, Run(due, by_hand, int(time.time())))
 
     def relay(news: Progress | Note) -> None:
