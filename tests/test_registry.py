@@ -4,39 +4,18 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
+from agent_support import TASKS, add_agent, fill_window, report
 from support import LEDGER, cli, cli_json, git, until
 
 from swarmd import Refused, SwarmConsensus
 from swarmd.client import config_edits
 from swarmd.client.config_edits import set_policy
-from swarmd.schema.statements import TrainingReport
 from swarmd.schema.suite import Scoring, Task
-
-TASKS = [Task(f"task {number}", "ab"[number % 2]) for number in range(40)]
 
 
 @pytest.fixture
 def swarm(make_swarm):
     return make_swarm(roles={"d": ["voter", "evaluator"], "e": ["voter", "evaluator"]})
-
-
-def add_agent(swarm, agent_id="agent", **values):
-    if not swarm.client.config().suites:
-        swarm.land("suite", config_edits.add_suite("suite", TASKS, Scoring("choice")))
-    file = {"swarm": "s", "model": "m", "model_sha256": "0" * 64, "suite": "suite", "prompt": "p"}
-    swarm.land("agent", config_edits.set_agent(agent_id, file | values))
-
-
-def fill_window(swarm, fitness="0.9", agent_id="agent"):
-    for _ in range(5):
-        swarm.client.record(agent_id, fitness, "s")
-
-
-def report(swarm, outcome, job=1, start=1, by=None, **counts):
-    connection = swarm.client.connection
-    with connection.view() as view:
-        said = TrainingReport(swarm.genesis, "agent", job, start, outcome, **counts)
-        connection.say(view, said, *connection.keyring.signer(view.state.config, by, None))
 
 
 def gate_lines(swarm):

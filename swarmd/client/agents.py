@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
+from typing import Any
 
 from msgspec import Struct
 
 from swarmd.client.base import ClientBase
 from swarmd.client.keys import KeyPath
+from swarmd.client.lineage import Decided, LineageReport, decided, lineage
 from swarmd.consensus.state import State
 from swarmd.ledger.locks import locked
-from swarmd.registry.agents import Job, Record, Registry
+from swarmd.registry.agents import Job, Record
 from swarmd.registry.gate import Verdict
 from swarmd.registry.health import SwarmHealth, health
 from swarmd.registry.significance import p_value
-from swarmd.schema.errors import Misuse
+from swarmd.schema.config import AgentFile
+from swarmd.schema.errors import Misuse, Refused
 from swarmd.schema.limits import MAX_FITNESS_PLACES
 from swarmd.schema.statements import NONE, Fitness, Outcome
 from swarmd.schema.values import format_decimal, require_between, require_name
@@ -41,10 +44,18 @@ class AgentReport(Struct, frozen=True):
     prompt: str | None
     niche: str | None
     adapter: str | None
+    endpoint: str | None
+    command: str | None
+    training_base_model: str | None
+    training_base_sha256: str | None
+    parent: str | None
+    retired: bool
     gate: Verdict
     records: tuple[Record, ...]
     training: list[JobReport]
     why_not_training: str | None
+    adapter_proposals: list[Decided]
+    lineage: list[LineageReport]
 
 
 class RecordReport(Struct, frozen=True):
@@ -75,22 +86,37 @@ def job_report(agent_id: str, job: Job) -> JobReport:
     )
 
 
-def agent_report(registry: Registry, agent_id: str) -> AgentReport:
-    agent, file = registry.agent(agent_id), registry.config.agents.get(agent_id)
+def agent_report(state: State, agent_id: str) -> AgentReport:
+    registry = state.registry
+    agent, file = registry.agent(agent_id), state.config.agents.get(agent_id)
+    keys = (key for key in AgentFile.__struct_fields__ if key != "swarm")
+    from_file: dict[str, Any] = {key: getattr(file, key, None) for key in keys}
+    jobs = [job_report(agent_id, job) for job in agent.jobs]
+    proposals = (state.proposals.get(job.proposal) for job in jobs if job.proposal)
     return AgentReport(
         agent_id=agent_id,
         swarm_id=agent.swarm,
-        model=file.model if file else None,
-        model_sha256=file.model_sha256 if file else None,
-        suite=file.suite if file else None,
-        prompt=file.prompt if file else None,
-        niche=file.niche if file else None,
-        adapter=file.adapter if file else None,
+        **from_file,
+        retired=registry.lineage.is_retired(agent_id),
         gate=registry.verdict(agent_id),
         records=registry.records(agent_id),
-        training=[job_report(agent_id, job) for job in agent.jobs],
+        training=jobs,
         why_not_training=registry.why_not_train(agent_id),
+        adapter_proposals=[decided(proposal) for proposal in proposals if proposal],
+        lineage=lineage(state, agent_id),
     )
+
+
+def swarm_health(state: State, swarm: str | None) -> SwarmHealth:
+    """The swarm may go unnamed where there is only one."""
+    swarms = {found.swarm_id: found for found in health(state.registry)}
+    if not swarms:
+        raise Refused("there are no agents; propose one with `swarmd agent add`")
+    if swarm is None and len(swarms) > 1:
+        raise Misuse(f"name a swarm with --swarm: {', '.join(swarms)}")
+    if swarm not in (None, *swarms):
+        raise Refused(f"there is no swarm {swarm!r}; the swarms are {', '.join(swarms)}")
+    return swarms[swarm or min(swarms)]
 
 
 def next_fitness(
@@ -144,16 +170,16 @@ class AgentMethods(ClientBase):
         return RecordReport(said.agent, said.swarm, said.record, Decimal(said.fitness), signer[0])
 
     def gate(self, agent_id: str) -> Verdict:
-        return self.agent(agent_id).gate
+        with self.connection.view() as view:
+            return view.state.registry.verdict(agent_id)
 
     def agent(self, agent_id: str) -> AgentReport:
         with self.connection.view() as view:
-            return agent_report(view.state.registry, agent_id)
+            return agent_report(view.state, agent_id)
 
     def agents(self) -> list[AgentReport]:
         with self.connection.view() as view:
-            registry = view.state.registry
-            return [agent_report(registry, agent_id) for agent_id in registry.ids()]
+            return [agent_report(view.state, agent_id) for agent_id in view.state.registry.ids()]
 
     def health(self) -> list[SwarmHealth]:
         with self.connection.view() as view:

@@ -22,6 +22,7 @@ Read = Callable[[str], bytes | None]
 
 _LISTS = ("niches", "paths", "voters", "checkers")
 _TEXTS = ("command", "require", "message")
+_OF_ONE_MODEL = ("adapter", "training_base_model", "training_base_sha256")
 
 
 def read_public_key(source: str) -> str:
@@ -183,12 +184,15 @@ def add_suite(name: str, tasks: Sequence[Task], scoring: Scoring) -> Files:
 
 
 def set_agent(agent_id: str, values: Mapping[str, str | None]) -> Edit:
-    """An adapter fits one model, so a change of model detaches it."""
+    """An adapter and a training base fit one model, so a change of model drops them."""
     path = config.agent_path(require_name(agent_id, "agent"))
 
     def edit(read: Read, state: State) -> Files:
         present = state.config.agents.get(agent_id)
-        same_model = not present or values.get("model_sha256") in (None, present.model_sha256)
-        return {path: updated(read(path), values if same_model else {**values, "adapter": None})}
+        kept = (
+            not present or values.get("model_sha256", present.model_sha256) == present.model_sha256
+        )
+        dropped = dict.fromkeys(() if kept else _OF_ONE_MODEL)
+        return {path: updated(read(path), {**dropped, **values})}
 
     return edit

@@ -1,92 +1,46 @@
 """The registry: agents, their records, the gate and the swarm's health."""
 
-from typing import Unpack
-
 import click
-from msgspec.structs import astuple
 
-from swarmd.client import SwarmConsensus, config_edits
+from swarmd.client import SwarmConsensus
 from swarmd.client.agents import JobReport
+from swarmd.commands.agent_files import add_agent
 from swarmd.commands.common import (
     cell,
     json_option,
     print_json,
     print_table,
-    proposal_options,
     say,
     signer_options,
 )
-from swarmd.commands.configuring import ProposalOptions, propose_edit
+from swarmd.commands.evolving import mutate, prune
 from swarmd.registry.gate import Verdict
-from swarmd.schema.errors import Refused
-from swarmd.schema.values import require_name
+from swarmd.registry.health import Terms
 
 _NO_AGENTS = "No agents. Propose one with `swarmd agent add`."
 
 
 @click.group()
 def agent() -> None:
-    """Add agents by vote, and look at them."""
+    """Add, retire and vary agents by vote, and look at them."""
 
 
-@agent.command("add")
-@click.argument("agent_id", metavar="ID")
-@click.option("--swarm", metavar="S", required=True, help="The swarm that it belongs to.")
-@click.option(
-    "--model", metavar="MODEL", required=True, help="As for `model pull`, which runs if needed."
-)
-@click.option(
-    "--suite", metavar="SUITE", required=True, help="The suite that evaluates and trains it."
-)
-@click.option("--prompt", metavar="TEXT", required=True, help="Its system prompt.")
-@click.option("--niche", metavar="N", help="One of the policy's diversity.niches.")
-@proposal_options
-def add_agent(
-    agent_id: str,
-    swarm: str,
-    model: str,
-    suite: str,
-    prompt: str,
-    niche: str | None,
-    **options: Unpack[ProposalOptions],
-) -> None:
-    """Propose a new agent, or changes to one."""
-    from swarmd.commands.models import pull_with_progress
-    from swarmd.models import store
-
-    for what, name in {"agent": agent_id, "swarm": swarm, "suite": suite, "niche": niche}.items():
-        if name is not None:
-            require_name(name, what)
-    client = SwarmConsensus()
-    config = client.config()
-    if not client.knows_suite(suite):
-        raise Refused(f"there is no suite {suite}, merged or proposed; see `swarmd suite add`")
-    if niche is not None and niche not in config.policy.diversity.niches:
-        niches = ",".join((*config.policy.diversity.niches, niche))
-        say(
-            f"{niche} counts toward Phi after `swarmd policy set diversity.niches={niches}`.",
-            err=True,
-        )
-    stored = store.find(model) or pull_with_progress(model, None)
-    values = {"swarm": swarm, "model": stored.name, "model_sha256": stored.sha256, "suite": suite}
-    edit = config_edits.set_agent(
-        agent_id, values | {"prompt": prompt} | ({"niche": niche} if niche else {})
-    )
-    verb = "Change" if agent_id in config.agents else "Add"
-    propose_edit(client, f"{verb} agent {agent_id}", edit, options)
+agent.add_command(add_agent)
+agent.add_command(prune)
+agent.add_command(mutate)
 
 
 @agent.command("list")
 @json_option
 def list_agents(as_json: bool) -> None:
-    """List the agents."""
+    """List the agents. The JSON is the whole registry, with each agent's lineage."""
     found = SwarmConsensus().agents()
     if as_json:
         print_json(found)
     elif found:
         rows = (
             (a.agent_id, a.swarm_id, a.niche, a.suite, len(a.records), a.gate.mean_fitness,
-             _verdict(a.gate), a.adapter and a.adapter[:12])
+             "retired" if a.retired else _verdict(a.gate), a.adapter and a.adapter[:12])
             for a in found
         )  # fmt: skip
         print_table(
@@ -100,26 +54,34 @@ def list_agents(as_json: bool) -> None:
 @click.argument("agent_id", metavar="ID")
 @json_option
 def show_agent(agent_id: str, as_json: bool) -> None:
-    """Show an agent, its window, the gate and its training."""
+    """Show an agent, its window, the gate, its training and its lineage."""
     found = SwarmConsensus().agent(agent_id)
     if as_json:
         print_json(found)
         return
-    facts = [
+    facts: list[tuple[str, object]] = [
         ("agent", found.agent_id),
         ("swarm", found.swarm_id),
         ("niche", found.niche),
-        ("model", found.model and f"{found.model} ({found.model_sha256})"),
+        ("model", found.model and f"{found.model} ({found.model_sha256 or found.endpoint})"),
         ("suite", found.suite),
         ("prompt", found.prompt),
         ("adapter", found.adapter),
         ("window", " ".join(map(cell, found.gate.window)) or None),
         ("gate", _describe_gate(found.gate)),
         *(("training", describe_job(job)) for job in found.training),
+        *(("proposal", proposal) for proposal in found.adapter_proposals),
     ]
+    seldom = {
+        "command": found.command,
+        "trains on": found.training_base_model,
+        "parent": found.parent,
+    }
+    facts[4:4] = [(label, value) for label, value in seldom.items() if value]
     if found.gate.passed and found.why_not_training:
         facts.append(("next job", f"none: {found.why_not_training}"))
-    say(*(f"{label:<10}{cell(value)}" for label, value in facts))
+    say(*(f"{label:<10}{cell(value)}" for label, value in facts), "")
+    print_table(("time", "what", "lineage"), ((s.time, s.kind, s.text) for s in found.lineage))
 
 
 def describe_job(job: JobReport) -> str:
@@ -182,7 +144,7 @@ def _describe_gate(verdict: Verdict) -> str:
 @click.command()
 @json_option
 def health(as_json: bool) -> None:
-    """Show each swarm's Phi, and its agents ranked by U_SIS."""
+    """Show U_SIS and its six terms by agent and swarm, and warn of niche collapse."""
     swarms = SwarmConsensus().health()
     if as_json:
         print_json(swarms)
@@ -190,9 +152,15 @@ def health(as_json: bool) -> None:
     for swarm in swarms:
         niches = ", ".join(f"{niche} {count}" for niche, count in swarm.niches.items())
         say(f"Swarm {swarm.swarm_id}: Phi {cell(swarm.phi)} ({niches or 'no niches defined'})")
+        rows = [(s.agent_id, s.niche, *_terms(s)) for s in swarm.ranking]
         print_table(
-            ("agent", "niche", "u_sis", "mean", "min", "cost", "exploration", "entropy"),
-            map(astuple, swarm.ranking),
+            ("agent", "niche", "u_sis", "mean", "min", "phi", "cost", "exploration", "entropy"),
+            [*rows, ("(swarm)", None, *_terms(swarm))],
         )
+        say(*(f"warning: {warning}" for warning in swarm.warnings))
     if not swarms:
         say(_NO_AGENTS)
+
+
+def _terms(terms: Terms) -> list[object]:
+    return [getattr(terms, key) for key in Terms.__struct_fields__]

@@ -50,9 +50,9 @@ def say(*lines: str, err: bool = False) -> None:
         click.echo(printable(line), err=err)
 
 
-def print_json(report: object) -> None:
+def print_json(report: object, *, one_line: bool = False) -> None:
     encoded = msgspec.json.Encoder(decimal_format="number").encode(report)
-    text = msgspec.json.format(encoded).decode()
+    text = msgspec.json.format(encoded, indent=0 if one_line else 2).decode()
     # JSON leaves some characters raw that a terminal would act on.
     click.echo(re.sub(CONTROL, lambda found: f"\\u{ord(found[0]):04x}", text))
 

@@ -52,20 +52,51 @@ def list_models(as_json: bool) -> None:
 
 @click.command("eval")
 @click.argument("agent_id", metavar="ID")
+@click.option("--recheck", is_flag=True, help="Repeat a recorded evaluation, and sign nothing.")
+@click.option("--record", type=click.IntRange(min=1), help="Which to repeat. Default: the last.")
+@click.option("--command", metavar="COMMAND", help="Allow running this agent's outside program.")
 @signer_options
 @json_option
-def evaluate_agent(agent_id: str, signer: str | None, key: str | None, as_json: bool) -> None:
-    """Evaluate an agent on a fresh sample of its suite, and record its fitness."""
-    from swarmd.daemon.evaluation import evaluate
+def evaluate_agent(
+    agent_id: str,
+    recheck: bool,
+    record: int | None,
+    command: str | None,
+    signer: str | None,
+    key: str | None,
+    as_json: bool,
+) -> None:
+    """Evaluate an agent on a fresh sample of its suite, and record its fitness.
+
+    With --recheck, exits 0 only if the result agrees with the record.
+    """
+    from swarmd.daemon import evaluation
     from swarmd.models.worker import Worker
 
+    if record is not None and not recheck:
+        raise click.UsageError("--record goes with --recheck")
+    client = SwarmConsensus()
     with Worker() as worker, showing_progress() as report:
-        made = evaluate(SwarmConsensus(), worker, agent_id, report, signer, key)
+        checked = (
+            evaluation.recheck(client, worker, agent_id, report, record, command)
+            if recheck
+            else None
+        )
+        made = checked or evaluation.evaluate(
+            client, worker, agent_id, report, signer, key, command
+        )
     if as_json:
         print_json(made)
     else:
         say(f"{agent_id}: record {made.record}, {made.tasks} tasks in {made.seconds:.1f} s")
+        say(*(f"too long for the model, so wrong: {start!r}..." for start in made.overlong))
         say(f"fitness: {made.fitness}", f"adapter: {made.adapter}")
+        if checked:
+            verb = "agrees" if checked.agrees else "does not agree"
+            say(f"This {verb} with the {checked.recorded_fitness} that {checked.signer} signed.")
+            if not checked.agrees and checked.recorded_engine != checked.engine:
+                say(f"That came from {checked.recorded_engine or '`swarmd record`'}.")
+    raise SystemExit(1 if checked and not checked.agrees else 0)
 
 
 @click.command()

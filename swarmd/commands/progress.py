@@ -17,16 +17,21 @@ def describe(progress: Progress) -> str:
     return f"{progress.stage}{count}{loss}"
 
 
+def showing_notes(news: Progress | Note) -> None:
+    if isinstance(news, Note):
+        facts = (f"{key}={value}" for key, value in news.facts.items())
+        say(" ".join((f"event={news.event}", *facts)), err=True)
+
+
 @contextmanager
-def showing_progress() -> Iterator[Report]:
+def showing_progress(*, notes: bool = True) -> Iterator[Report]:
     with _display() as show:
 
         def report(news: Progress | Note) -> None:
             if isinstance(news, Progress):
                 show(news)
-            else:
-                facts = (f"{key}={value}" for key, value in news.facts.items())
-                say(" ".join((f"event={news.event}", *facts)), err=True)
+            elif notes:
+                showing_notes(news)
 
         yield report
 

@@ -8,12 +8,16 @@ import click
 from swarmd.client import SwarmConsensus, config_edits
 from swarmd.commands.common import json_option, print_json, print_table, proposal_options, say
 from swarmd.commands.configuring import ProposalOptions, propose_edit
+from swarmd.commands.mining import mine
 from swarmd.schema.suite import Scorer, Scoring
 
 
 @click.group()
 def suite() -> None:
     """Add the tasks on which agents are evaluated and trained."""
+
+
+suite.add_command(mine)
 
 
 @suite.command("add")

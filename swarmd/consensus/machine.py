@@ -28,6 +28,7 @@ from swarmd.consensus.facts import History, Landing, Past, Revision
 from swarmd.consensus.proposal import Ending, Proposal
 from swarmd.consensus.scores import Score, score
 from swarmd.consensus.state import Contest, Edit, Place, Position, State, Undecided
+from swarmd.registry import lineage
 from swarmd.schema import events, statements
 from swarmd.schema.config import Config
 from swarmd.schema.errors import Early, Moot, Refused
@@ -119,12 +120,12 @@ class Step:
                 self.events.append(events.Revoked(signer.commit, name))
                 self.adopt(config)
             case statements.Fitness():
-                self.events.append(state.registry.score(name, said, signer.commit))
+                self._about_agents(state.registry.score(name, said, signer.commit))
                 self._ungated.add(said.agent)
             case statements.TrainingReport():
                 trained = state.registry.train(name, said, signer.commit)
                 # A pass stands in the ledger before the job that it starts.
-                self.events.extend(filter(None, (state.registry.record_gate(said.agent), trained)))
+                self._about_agents(state.registry.record_gate(said.agent), trained)
         state.heard[signer.identity] = True
 
     def replace_node(self, key: str) -> None:
@@ -233,6 +234,7 @@ class Step:
         if self._batch or proposal.checks:
             self._join_batch(proposal, landing.tree)
         if landing.config is not None:
+            self._about_agents(*lineage.changes(state.config, landing.config, name, proposal.tip))
             self.adopt(landing.config.after(state.config))
 
     def unfiled(self, tip: str) -> Proposal:
@@ -273,7 +275,7 @@ class Step:
         self.count()
         self._require_no_batch()
         registry = self.state.registry
-        self.events.extend(filter(None, map(registry.record_gate, sorted(self._ungated))))
+        self._about_agents(*map(registry.record_gate, sorted(self._ungated)))
         self._ungated.clear()
         return self.events
 
@@ -284,6 +286,13 @@ class Step:
         self.state.position = replace(
             old, genesis=old.genesis or entry, entry=entry, entries=old.entries + 1
         )
+
+    def _about_agents(self, *happened: lineage.Happening | None) -> None:
+        state = self.state
+        for what in filter(None, happened):
+            state.registry.lineage.add(lineage.Milestone(self.time, state.position.head, what))
+            if isinstance(what, events.Event):
+                self.events.append(what)
 
     def _open(self, proposal: Proposal) -> None:
         state, name, deadline = self.state, proposal.name, proposal.deadline

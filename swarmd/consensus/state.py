@@ -10,6 +10,7 @@ from swarmd.consensus.proposal import Proposal
 from swarmd.consensus.reputation import NOTHING, Earned, weight
 from swarmd.consensus.scope import Change
 from swarmd.registry.agents import Agent, Record, Registry
+from swarmd.registry.lineage import Lineage, Milestone, Span
 from swarmd.schema.config import Config
 from swarmd.schema.tables import Rows, Table
 from swarmd.schema.values import Weight
@@ -123,6 +124,7 @@ class State:
         self._reputations: Table[Reputations] = table("reputations", Reputations)
         self._agents: Table[Agent] = table("agents", Agent)
         self._windows: Table[tuple[Record, ...]] = table("windows", tuple[Record, ...])
+        self._lineage = Lineage(table("spans", Span), table("milestones", Milestone))
         # The latest proposal under each name, and by tip the revisions that came before.
         self.earlier: Table[Proposal] = table("earlier", Proposal)
         self.proposals: Table[Proposal] = table("proposals", Proposal)
@@ -185,7 +187,7 @@ class State:
 
     @property
     def registry(self) -> Registry:
-        return Registry(self.config, self._agents, self._windows)
+        return Registry(self.config, self._agents, self._windows, self._lineage)
 
     @property
     def checks(self) -> Checks:

@@ -18,8 +18,13 @@ from swarmd.schema.statements import Signer, paragraphs
 from swarmd.schema.values import printable
 
 
+def ancestry(objects: Objects, head: str) -> Iterator[Commit]:
+    """Parents before their children."""
+    return _parents_first(objects.commit, head)
+
+
 def read_history(objects: Objects, head: str) -> History:
-    commits = {commit.id: commit for commit in _parents_first(objects.commit, head)}
+    commits = {commit.id: commit for commit in ancestry(objects, head)}
     chain = [head]
     while parents := commits[chain[-1]].parents:
         chain.append(parents[0])
@@ -45,7 +50,7 @@ class Past:
         return map(trees.rule_path, trees.between(self._objects, before, found.tree))
 
     def imported(self, head: str) -> list[ImportedWork]:
-        commits = {commit.id: commit for commit in _parents_first(self._objects.commit, head)}
+        commits = {commit.id: commit for commit in ancestry(self._objects, head)}
         return _authorship(self._objects, commits, head)[1]
 
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from swarmd.registry.diversity import swarm_phi
 from swarmd.registry.gate import Verdict, apply_gate
+from swarmd.registry.lineage import Lineage
 from swarmd.registry.significance import is_gain
 from swarmd.schema.config import Config
 from swarmd.schema.errors import Early, Refused
@@ -40,6 +41,8 @@ class Record(Struct, frozen=True):
     signer: str
     task_microseconds: int | None
     entropy: Decimal | None
+    overlong: int
+    probe: str | None
 
 
 class Job(Struct, frozen=True):
@@ -78,9 +81,13 @@ class Agent(Struct, frozen=True):
 
 class Registry:
     def __init__(
-        self, config: Config, agents: Table[Agent], windows: Table[tuple[Record, ...]]
+        self,
+        config: Config,
+        agents: Table[Agent],
+        windows: Table[tuple[Record, ...]],
+        lineage: Lineage,
     ) -> None:
-        self.config, self._agents, self._windows = config, agents, windows
+        self.config, self._agents, self._windows, self.lineage = config, agents, windows, lineage
 
     def ids(self) -> list[str]:
         return sorted({agent_id for agent_id, _ in self._agents.items()} | set(self.config.agents))
@@ -106,6 +113,10 @@ class Registry:
 
     def records(self, agent_id: str) -> tuple[Record, ...]:
         return self._windows.get(self._window_key(agent_id)) or ()
+
+    def probe(self, agent_id: str) -> str | None:
+        """Its results on the tasks that every agent of its suite is given once."""
+        return next((r.probe for r in reversed(self.records(agent_id)) if r.probe), None)
 
     def verdict(self, agent_id: str) -> Verdict:
         phi = swarm_phi(self.config, self.agent(agent_id).swarm)
@@ -133,7 +144,15 @@ class Registry:
         if said.record > agent.next_record:
             raise Early(advice)
         entropy = None if said.entropy is None else Decimal(said.entropy)
-        record = Record(said.record, Decimal(said.fitness), signer, said.task_microseconds, entropy)
+        record = Record(
+            said.record,
+            Decimal(said.fitness),
+            signer,
+            said.task_microseconds,
+            entropy,
+            said.overlong,
+            said.probe,
+        )
         records = sorted((*self.records(said.agent), record), key=lambda record: record.number)
         self._windows[self._window_key(said.agent)] = tuple(records[-MAX_WINDOW:])
         last_records = agent.last_records | {signer: said.record}

@@ -3,81 +3,120 @@
 import re
 from collections.abc import Iterable
 from decimal import Decimal
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from swarmd.registry.agents import Registry
 from swarmd.registry.diversity import PLACES, niche_counts, swarm_phi
 
+_HALF_COST_MICROSECONDS = 1_000_000
+_COLLAPSED_PHI = Decimal("0.5")
 
-class Standing(Struct, frozen=True):
+
+class Terms(Struct, frozen=True):
     """A term is None where nothing has measured it, and then counts as 0."""
 
-    agent_id: str
-    niche: str | None
-    u_sis: Decimal
+    u_sis: Decimal | None
     mean_fitness: Decimal | None
     min_fitness: Decimal | None
+    phi: Decimal | None
     cost: Decimal | None
     exploration: Decimal | None
     output_entropy: Decimal | None
 
 
-class SwarmHealth(Struct, frozen=True):
+class Standing(Terms, frozen=True):
+    agent_id: str
+    niche: str | None
+
+
+class SwarmHealth(Terms, frozen=True):
+    """Each term is the mean over the agents that have a record."""
+
     swarm_id: str
-    phi: Decimal
     niches: dict[str, int]
+    warnings: list[str]
     ranking: list[Standing]
+
+
+class _Profile(NamedTuple):
+    traits: set[str]
+    suite: str
+    probe: str  # 1 for each task of the suite's fixed sample that it gets right, else 0
 
 
 def health(registry: Registry) -> list[SwarmHealth]:
     swarms: dict[str, list[str]] = {}
     for agent_id in registry.ids():
-        swarms.setdefault(registry.agent(agent_id).swarm, []).append(agent_id)
+        if not registry.lineage.is_retired(agent_id):
+            swarms.setdefault(registry.agent(agent_id).swarm, []).append(agent_id)
     return [_swarm_health(registry, swarm, swarms[swarm]) for swarm in sorted(swarms)]
 
 
 def _swarm_health(registry: Registry, swarm: str, ids: list[str]) -> SwarmHealth:
     config = registry.config
-    usis, phi = config.policy.usis, swarm_phi(config, swarm)
-    windows = {id_: registry.records(id_)[-config.policy.gate.window :] for id_ in ids}
-    latency = {id_: _mean(record.task_microseconds for record in windows[id_]) for id_ in ids}
-    slowest = max(filter(None, latency.values()), default=Decimal(1))
-    traits = {id_: _traits(registry, id_) for id_ in ids if id_ in config.agents}
-
-    ranking = []
-    for id_ in ids:
-        verdict, own_latency = registry.verdict(id_), latency[id_]
-        cost = None if own_latency is None else (own_latency / slowest).quantize(PLACES)
-        entropy = _mean(record.entropy for record in windows[id_])
-        novelty = _novelty(id_, traits)
-        terms = (
-            (usis.alpha, verdict.mean_fitness), (usis.beta, verdict.min_fitness), (usis.gamma, phi),
-            (-usis.delta, cost), (usis.epsilon, novelty), (-usis.zeta, entropy),
-        )  # fmt: skip
-        score = sum((weight * (term or 0) for weight, term in terms), Decimal(0)).quantize(PLACES)
-        niche = config.agents[id_].niche if id_ in config.agents else None
-        fitness = (verdict.mean_fitness, verdict.min_fitness)
-        ranking.append(Standing(id_, niche, score, *fitness, cost, novelty, entropy))
+    profiles = {id_: _profile(registry, id_) for id_ in ids if id_ in config.agents}
+    ranking = [_standing(registry, id_, _novelty(id_, profiles)) for id_ in ids]
     # An agent with no record has no fitness to rank by, so it comes last.
-    ranking.sort(key=lambda standing: (standing.mean_fitness is None, -standing.u_sis))
-    return SwarmHealth(swarm, phi, niche_counts(config, swarm), ranking)
+    ranking.sort(key=lambda standing: (standing.mean_fitness is None, -(standing.u_sis or 0)))
+    scored = [standing for standing in ranking if standing.mean_fitness is not None]
+    means = {key: _mean(getattr(s, key) for s in scored) for key in Terms.__struct_fields__}
+    phi, niches = swarm_phi(config, swarm), niche_counts(config, swarm)
+    least = max(_COLLAPSED_PHI, config.policy.gate.phi_threshold or 0)
+    return SwarmHealth(
+        **means | {"phi": phi},
+        swarm_id=swarm,
+        niches=niches,
+        warnings=_collapse(niches, phi < least) if profiles else [],
+        ranking=ranking,
+    )
 
 
-def _traits(registry: Registry, agent_id: str) -> set[str]:
+def _standing(registry: Registry, agent_id: str, novelty: Decimal | None) -> Standing:
+    policy, verdict = registry.config.policy, registry.verdict(agent_id)
+    window, usis = registry.records(agent_id)[-policy.gate.window :], policy.usis
+    time = _mean(record.task_microseconds for record in window)
+    cost = None if time is None else (time / (time + _HALF_COST_MICROSECONDS)).quantize(PLACES)
+    entropy = _mean(record.entropy for record in window)
+    terms = (verdict.mean_fitness, verdict.min_fitness, verdict.phi, cost, novelty, entropy)
+    weights = (usis.alpha, usis.beta, usis.gamma, -usis.delta, usis.epsilon, -usis.zeta)
+    score = sum((w * (term or 0) for w, term in zip(weights, terms, strict=True)), Decimal(0))
+    file = registry.config.agents.get(agent_id)
+    return Standing(score.quantize(PLACES), *terms, agent_id, file.niche if file else None)
+
+
+def _collapse(niches: dict[str, int], lopsided: bool) -> list[str]:
+    empty, total = [niche for niche, count in niches.items() if not count], sum(niches.values())
+    signs = [f"no agent is in {', '.join(empty)}"] if empty and len(niches) > 1 else []
+    if lopsided and total:
+        fullest = max(niches, key=lambda niche: niches[niche])
+        signs.append(f"{fullest} holds {niches[fullest]} of {total} agents")
+    advice = "`swarmd agent mutate` aims at the thinnest niche"
+    return [f"niche collapse: {', and '.join(signs)}; {advice}"] if signs else []
+
+
+def _profile(registry: Registry, agent_id: str) -> _Profile:
     file = registry.config.agents[agent_id]
     words = re.findall(r"\w+", file.prompt.lower())
-    return {*words, f"model {file.model_hash}", f"adapter {file.adapter}", f"niche {file.niche}"}
+    traits = {*words, f"model {file.model_hash}", f"adapter {file.adapter}", f"niche {file.niche}"}
+    return _Profile(traits, registry.setup(agent_id).suite, registry.probe(agent_id) or "")
 
 
-def _novelty(agent_id: str, traits: dict[str, set[str]]) -> Decimal | None:
-    """The Jaccard distance to the most similar other agent."""
-    own = traits.get(agent_id)
-    if own is None:
+def _novelty(agent_id: str, profiles: dict[str, _Profile]) -> Decimal | None:
+    """The distance to the most similar other agent."""
+    if (own := profiles.get(agent_id)) is None:
         return None
-    others = (other for id_, other in traits.items() if id_ != agent_id)
-    distances = (Decimal(len(own ^ other)) / len(own | other) for other in others)
+    distances = (_distance(own, other) for id_, other in profiles.items() if id_ != agent_id)
     return min(distances, default=Decimal(1)).quantize(PLACES)
+
+
+def _distance(one: _Profile, other: _Profile) -> Decimal:
+    made_of = Decimal(len(one.traits ^ other.traits)) / len(one.traits | other.traits)
+    if one.suite != other.suite or not (one.probe and other.probe):
+        return made_of
+    differs = [a != b for a, b in zip(one.probe, other.probe, strict=False)]
+    return (made_of + Decimal(sum(differs)) / len(differs)) / 2
 
 
 def _mean(values: Iterable[Decimal | int | None]) -> Decimal | None:

@@ -14,6 +14,7 @@ from swarmd.schema.limits import (
     MAX_FITNESS_PLACES,
     MAX_RULES,
     MAX_TOPICS,
+    MAX_VARIANTS,
     MAX_WINDOW,
 )
 from swarmd.schema.patterns import require_patterns
@@ -215,6 +216,21 @@ class Training(Settings, frozen=True):
         require_between(self.learning_rate, 1, 12, "learning_rate")
 
 
+class Evolution(Settings, frozen=True):
+    """A period of 0 days is never."""
+
+    prune_days: Decimal = Decimal(0)
+    mutate_days: Decimal = Decimal(0)
+    min_agents: Positive = 1
+    variants: Annotated[int, Meta(ge=1, le=MAX_VARIANTS)] = 6
+    significance: Decimal = Decimal("0.05")
+
+    def __post_init__(self) -> None:
+        require_between(self.prune_days, 3650, 3, "prune_days")
+        require_between(self.mutate_days, 3650, 3, "mutate_days")
+        require_between(self.significance, 1, 12, "significance")
+
+
 class Policy(Settings, frozen=True):
     nodes: dict[Name, str]
     consensus: Consensus = field(default_factory=Consensus)
@@ -230,6 +246,7 @@ class Policy(Settings, frozen=True):
     usis: Usis = field(default_factory=Usis)
     evaluation: Evaluation = field(default_factory=Evaluation)
     training: Training = field(default_factory=Training)
+    evolution: Evolution = field(default_factory=Evolution)
 
     def __post_init__(self) -> None:
         # One signature makes an entry final, so a second node could fork the ledger.

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from swarmd.schema.errors import Refused
+from swarmd.schema.limits import MAX_PROBE_TASKS
 from swarmd.schema.policy import parse_node_key
 from swarmd.schema.values import Count, Name, Positive, is_score
 
@@ -133,6 +134,8 @@ class Fitness(_Fields, frozen=True):
     engine: str | None = None
     task_microseconds: Count | None = None
     entropy: str | None = None
+    overlong: _Tasks = 0
+    probe: Annotated[str, Meta(pattern=r"\A[01]+\Z", max_length=MAX_PROBE_TASKS)] | None = None
 
     def __post_init__(self) -> None:
         _require_scores(Fitness=self.fitness, Entropy=self.entropy)
