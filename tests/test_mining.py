@@ -41,6 +41,7 @@ def test_commit_types_are_balanced_and_give_no_label_away(make_swarm, tmp_path):
     assert swarm.client.config().suites["types"].tasks == 24
 
 
+@pytest.mark.needs("bwrap")
 def test_reviews_come_from_how_changes_turned_out(make_swarm, tmp_path):
     commits = [(f"bad {n} (#{n})", "old bad\n") for n in range(8)]
     commits += [("came back", "unknown\n"), ("binary", "\0")]
@@ -60,10 +61,10 @@ def test_reviews_come_from_how_changes_turned_out(make_swarm, tmp_path):
     swarm.land("undone")
     swarm.client.revert("undone", "a")
     swarm.advance()
-    swarm.set_policy("checks.ci.timeout_seconds=60")
+    swarm.set_policy("checks.ci.command=false")
     swarm.propose("fails")
     swarm.advance()
-    swarm.client.report_check("ci", False, swarm.client.queue().tree)
+    swarm.drain()
     swarm.advance()
     swarm.client.withdraw(swarm.propose("withdrawn"), "a")
 
