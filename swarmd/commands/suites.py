@@ -1,13 +1,22 @@
 """Suites. A command that changes one opens a proposal."""
 
 from pathlib import Path
-from typing import Unpack, get_args
+from typing import Any, cast, get_args
 
 import click
+import msgspec
 
 from swarmd.client import SwarmConsensus, config_edits
-from swarmd.commands.common import json_option, print_json, print_table, proposal_options, say
+from swarmd.commands.common import (
+    json_option,
+    print_json,
+    print_table,
+    proposal_options,
+    say,
+    to_decimal,
+)
 from swarmd.commands.configuring import ProposalOptions, propose_edit
+from swarmd.schema.errors import Misuse
 from swarmd.schema.suite import Scorer, Scoring
 
 
@@ -22,16 +31,31 @@ def suite() -> None:
 @click.option(
     "--scorer", type=click.Choice(get_args(Scorer)), required=True, help="How an answer is judged."
 )
+@click.option("--max-tokens", type=int, metavar="N", help="The most that an answer may take.")
+@click.option("--tolerance", type=to_decimal, metavar="X", help="numeric: how far off is right.")
+@click.option(
+    "--relative-tolerance", type=to_decimal, metavar="X", help="The same, as a share of the target."
+)
+@click.option(
+    "--command", metavar="CMD", help="command: judges the files answer, target and input."
+)
+@click.option("--timeout-seconds", type=int, metavar="N", help="The command's time for an answer.")
+@click.option("--memory-mib", type=int, metavar="N", help="The command's memory.")
 @proposal_options
-def add_suite(name: str, file: Path, scorer: Scorer, **options: Unpack[ProposalOptions]) -> None:
-    """Propose a suite, from a JSONL or CSV file with `input` and `target`."""
+def add_suite(name: str, file: Path, **options: Any) -> None:
+    """Propose a suite, from a JSONL or CSV file with `input` and `target`, or chat `messages`."""
     from swarmd.models.suite_files import read_tasks
 
-    tasks = read_tasks(file, scorer)
-    change = f"Add suite {name}\n\n{len(tasks)} tasks, scored by {scorer}."
-    propose_edit(
-        SwarmConsensus(), change, config_edits.add_suite(name, tasks, Scoring(scorer)), options
-    )
+    try:
+        scoring = msgspec.convert(
+            {key: options.pop(key) for key in Scoring.__struct_fields__}, Scoring
+        )
+    except msgspec.ValidationError as error:
+        raise Misuse(str(error).replace("`$.", "`--").replace("_", "-")) from None
+    tasks = read_tasks(file, scoring.scorer)
+    change = f"Add suite {name}\n\n{len(tasks)} tasks, scored by {scoring.scorer}."
+    edit = config_edits.add_suite(name, tasks, scoring)
+    propose_edit(SwarmConsensus(), change, edit, cast(ProposalOptions, options))
 
 
 @suite.command("list")

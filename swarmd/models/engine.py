@@ -4,7 +4,8 @@ import ctypes
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,16 +14,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from swarmd.models.cores import thread_count
+from swarmd.models.store import file_sha256
 from swarmd.schema.errors import ModelError
 
 Logits = NDArray[np.float32]
 
 BATCH_TOKENS = 512
-DESCRIPTION = (
-    f"llama-cpp-python {llama.__version__}, CPU, flash attention, unified F16 KV, "
-    f"batches of {BATCH_TOKENS} tokens"
-)
+SEQUENCES = 65
 
+_CELLS_STEP = 1024
+_KEPT_CELLS = 8192
+_KEPT_ADAPTERS = 16
+_KEPT_ADAPTER_BYTES = 256 * 1024**2
+_PROBE_TOKENS = 4
 _LOG_LEVEL_ERROR = 4
 _errors: deque[str] = deque(maxlen=16)
 
@@ -52,6 +56,13 @@ def quantise(source: Path, target: Path, quant: str) -> None:
         raise ModelError(f"llama.cpp cannot quantise it ({_cause()}); get a fresh copy of it")
 
 
+@dataclass
+class _Adapter:
+    handle: llama.llama_adapter_lora_p
+    size: int
+    changes_logits: bool | None = None
+
+
 class Model:
     def __init__(self, path: str, *, check_tensors: bool = False) -> None:
         params = llama.llama_model_default_params()
@@ -74,8 +85,19 @@ class Model:
         self.adds_bos: bool = llama.llama_vocab_get_add_bos(vocab)
         template = llama.llama_model_chat_template(handle, None)
         self.chat_template = template.decode(errors="replace") if template else None
+        self.engine = (
+            f"llama-cpp-python {llama.__version__}, CPU, flash attention, unified F16 KV, "
+            f"batches of {BATCH_TOKENS} tokens"
+        )
+        self._idle: Session | None = None
+        self._adapters: dict[str, _Adapter] = {}  # by SHA-256, the last used last
+        self._plain_probe: Logits | None = None
 
     def close(self) -> None:
+        if self._idle:
+            self._idle.close()
+        for adapter in self._adapters.values():
+            llama.llama_adapter_lora_free(adapter.handle)
         llama.llama_model_free(self.handle)
 
     def tokenise(self, text: str, *, controls: bool = False) -> list[int]:
@@ -87,13 +109,13 @@ class Model:
         )
         return list(tokens[:count])
 
-    def text(self, tokens: Sequence[int], *, controls: bool = False) -> str:
+    def piece(self, token: int, *, controls: bool = False) -> bytes:
         piece = ctypes.create_string_buffer(4096)
-        data = b""
-        for token in tokens:
-            size = llama.llama_token_to_piece(self._vocab, token, piece, len(piece), 0, controls)
-            data += piece.raw[: max(size, 0)]
-        return data.decode(errors="replace")
+        size = llama.llama_token_to_piece(self._vocab, token, piece, len(piece), 0, controls)
+        return piece.raw[: max(size, 0)]
+
+    def text(self, tokens: Sequence[int], *, controls: bool = False) -> str:
+        return b"".join(self.piece(t, controls=controls) for t in tokens).decode(errors="replace")
 
     def is_control(self, token: int) -> bool:
         return bool(llama.llama_vocab_is_control(self._vocab, token))
@@ -110,45 +132,75 @@ class Model:
         return bool(llama.llama_vocab_is_eog(self._vocab, token))
 
     @contextmanager
-    def session(self, cells: int, sequences: int, adapter_path: str | None) -> Iterator["Session"]:
-        """A fresh KV cache, so that nothing computed earlier can affect a result."""
-        params = llama.llama_context_default_params()
-        params.n_ctx = max(cells, BATCH_TOKENS)
-        params.n_batch = params.n_ubatch = BATCH_TOKENS
-        params.n_seq_max = params.n_outputs_max = sequences
-        params.n_threads = params.n_threads_batch = thread_count()
-        params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_ENABLED
-        params.kv_unified = params.swa_full = True
-        with ExitStack() as cleanup:
-            adapter = cleanup.enter_context(self._adapter(adapter_path)) if adapter_path else None
-            context = llama.llama_init_from_model(self.handle, params)
-            if not context:
-                raise ModelError(f"llama.cpp cannot run the model ({_cause()}); try another one")
-            cleanup.callback(llama.llama_free, context)
-            if adapter:
-                adapters = (llama.llama_adapter_lora_p_ctypes * 1)(adapter)  # type: ignore[misc]
-                llama.llama_set_adapters_lora(context, adapters, 1, (ctypes.c_float * 1)(1.0))
-            batch = llama.llama_batch_init(BATCH_TOKENS, 0, 1)
-            cleanup.callback(llama.llama_batch_free, batch)
-            yield Session(context, batch, self.vocab_size)
-
-    @contextmanager
-    def _adapter(self, path: str) -> Iterator[llama.llama_adapter_lora_p]:
-        _errors.clear()
-        adapter = llama.llama_adapter_lora_init(self.handle, os.fsencode(path))
-        if not adapter:
-            raise ModelError(
-                f"the adapter does not load ({_cause()}); it is corrupt or was made for another "
-                "model, so detach it or train a new one"
-            )
+    def session(self, cells: int, adapter_path: str | None) -> Iterator["Session"]:
+        """An empty KV cache. Its size, which can affect rounding, follows from `cells` alone."""
+        adapter = self._adapter(adapter_path).handle if adapter_path else None
+        cells += -cells % _CELLS_STEP
+        session, self._idle = self._idle, None
+        if session and session.cells != cells:
+            session.close()
+            session = None
+        session = session or Session(self, cells)
         try:
-            yield adapter
-        finally:
-            llama.llama_adapter_lora_free(adapter)
+            session.reset(adapter)
+            yield session
+        except BaseException:
+            session.close()
+            raise
+        if cells <= _KEPT_CELLS:
+            self._idle = session
+        else:
+            session.close()
 
     def next_logits(self, tokens: Sequence[int], adapter_path: str | None = None) -> Logits:
-        with self.session(len(tokens), 1, adapter_path) as session:
+        with self.session(len(tokens), adapter_path) as session:
             return session.extend({0: tokens})[0]
+
+    def adapter_changes_logits(self, path: str, cells: int) -> bool:
+        """Tried once for each adapter. `cells` is the size of the session that will follow."""
+
+        def probe(adapter_path: str | None) -> Logits:
+            with self.session(cells, adapter_path) as session:
+                middle = self.vocab_size // 2
+                return session.extend({0: range(middle, middle + _PROBE_TOKENS)})[0]
+
+        adapter = self._adapter(path)
+        if adapter.changes_logits is None:
+            if self._plain_probe is None:
+                self._plain_probe = probe(None)
+            adapter.changes_logits = not np.array_equal(probe(path), self._plain_probe)
+        return adapter.changes_logits
+
+    def _adapter(self, path: str) -> _Adapter:
+        """Known by its content, since a path may be written again."""
+        try:
+            digest, size = file_sha256(Path(path)), Path(path).stat().st_size
+        except OSError as error:
+            raise ModelError(f"cannot read the adapter {path} ({error.strerror})") from None
+        adapter = self._adapters.pop(digest, None)
+        if adapter is None:
+            self._make_room(size)
+            _errors.clear()
+            handle = llama.llama_adapter_lora_init(self.handle, os.fsencode(path))
+            if not handle:
+                raise ModelError(
+                    f"the adapter does not load ({_cause()}); it is corrupt or was made for "
+                    "another model, so detach it or train a new one"
+                )
+            adapter = _Adapter(handle, size)
+        self._adapters[digest] = adapter
+        return adapter
+
+    def _make_room(self, size: int) -> None:
+        kept = self._adapters
+        while kept and (
+            len(kept) >= _KEPT_ADAPTERS
+            or size + sum(adapter.size for adapter in kept.values()) > _KEPT_ADAPTER_BYTES
+        ):
+            # llama.cpp tells adapters apart by address, and the next may be given this one's.
+            if self._idle:
+                self._idle.reset(None)
+            llama.llama_adapter_lora_free(kept.pop(next(iter(kept))).handle)
 
 
 class _Cell(NamedTuple):
@@ -159,15 +211,46 @@ class _Cell(NamedTuple):
 
 
 class Session:
-    def __init__(
-        self, context: llama.llama_context_p, batch: llama.llama_batch, vocab_size: int
-    ) -> None:
+    """A llama.cpp context, in which sequences share the cells of what they have in common."""
+
+    def __init__(self, model: Model, cells: int) -> None:
+        params = llama.llama_context_default_params()
+        params.n_ctx = cells
+        params.n_batch = params.n_ubatch = BATCH_TOKENS
+        params.n_seq_max = params.n_outputs_max = SEQUENCES
+        params.n_threads = params.n_threads_batch = thread_count()
+        params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_ENABLED
+        params.kv_unified = params.swa_full = True
+        context = llama.llama_init_from_model(model.handle, params)
+        if not context:
+            raise ModelError(f"llama.cpp cannot run the model ({_cause()}); try another one")
         memory = llama.llama_get_memory(context)
         if not memory:
+            llama.llama_free(context)
             raise ModelError("the model does not generate text; use a chat or base language model")
-        self._context, self._memory, self._batch = context, memory, batch
-        self._vocab_size = vocab_size
+        self.cells = cells
+        self._context, self._memory = context, memory
+        self._batch = llama.llama_batch_init(BATCH_TOKENS, 0, 1)
+        self._vocab_size = model.vocab_size
         self._lengths: dict[int, int] = {}
+
+    def close(self) -> None:
+        llama.llama_batch_free(self._batch)
+        llama.llama_free(self._context)
+
+    def reset(self, adapter: llama.llama_adapter_lora_p | None) -> None:
+        """Forget all that was computed, and swap the adapter."""
+        if self._lengths:
+            llama.llama_memory_clear(self._memory, True)
+            self._lengths.clear()
+        adapters = (llama.llama_adapter_lora_p_ctypes * 1)(adapter)  # type: ignore[misc]
+        scales = (ctypes.c_float * 1)(1.0)
+        if llama.llama_set_adapters_lora(self._context, adapters, 1 if adapter else 0, scales):
+            raise ModelError(f"llama.cpp cannot apply the adapter ({_cause()}); detach it")
+
+    def read(self, sequence: int, tokens: Sequence[int]) -> None:
+        """Start a sequence with tokens after which no logits are wanted."""
+        self.extend({sequence: tokens})
 
     def fork(self, source: int, target: int) -> None:
         """Make `target` a copy of `source`. They share the cells, so this computes nothing."""
@@ -196,7 +279,7 @@ class Session:
         batch.n_tokens = len(cells)
         for index, cell in enumerate(cells):
             batch.token[index] = cell.token
-            batch.pos[index] = cell.position  # type: ignore[call-overload]
+            batch.pos[index] = cell.position
             batch.n_seq_id[index] = 1
             batch.seq_id[index][0] = cell.sequence
             batch.logits[index] = cell.last

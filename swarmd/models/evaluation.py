@@ -1,69 +1,104 @@
-"""Run an agent on tasks.
+"""Run an agent on a local model: an evaluation's tasks, or one decision.
 
-With a unified KV cache, rounding depends on what shares a batch. So each evaluation gets a session
-of its own, grouped by its tasks alone, and the same job always gives the same answers.
+With a unified KV cache, rounding depends on what shares a batch. So each job starts from an empty
+cache and is grouped by its own tasks alone, and the same job always gives the same answers.
 """
 
+import re
 import time
 from collections.abc import Iterator, Sequence
-from statistics import fmean
+from contextlib import contextmanager
+from pathlib import Path
 
-import numpy as np
+from msgspec.structs import replace
 
-from swarmd.models import engine
+from swarmd.models import grading
+from swarmd.models.answers import Answer, Overlong, brief
 from swarmd.models.chat import Chat, shared_length
-from swarmd.models.engine import Model
-from swarmd.models.jobs import Evaluation, EvaluationJob, Progress, Report
-from swarmd.models.scorers import Asked, Verdict, judge_for
+from swarmd.models.engine import SEQUENCES, Model, Session
+from swarmd.models.jobs import (
+    Decision,
+    DecisionJob,
+    Evaluation,
+    EvaluationJob,
+    Note,
+    Progress,
+    Report,
+    Subject,
+)
+from swarmd.models.scorers import Asked, ChoiceJudge, judge_for, write
 from swarmd.schema.errors import ModelError
+from swarmd.schema.suite import Task
 
-_GROUP_TASKS = 32
-_GROUP_TOKENS = 2048
-_PROBE_TOKENS = 8
-_SHARED = 2 * _GROUP_TASKS
+_SHARED = SEQUENCES - 1
 """The sequence of the shared prefix. Below it, each task of a group has its own and a spare."""
+_GROUP_TASKS = _SHARED // 2
+_GROUP_TOKENS = 4096
+_REASON_TOKENS = 64
+_REASON_LEAD = ", because"
+_END_OF_REASON = re.compile(r"(?<=[.!?])\s|(?<=\S)\s*\n")
 
 
 def evaluate(
     model: Model, job: EvaluationJob, report: Report, stage: str = "evaluating"
 ) -> Evaluation:
     subject, tasks = job.subject, job.tasks
-    if not tasks:
-        raise ModelError("there are no tasks to evaluate; add more to the suite")
+    grading.require_gradable(job)
     chat = Chat(model, subject.prompt)
     judge = judge_for(subject, model, chat)
-    rooms = [judge.answer_tokens(task) for task in tasks]
-    questions = [chat.question(task.input, room) for task, room in zip(tasks, rooms, strict=True)]
-    shared = shared_length(questions)
-    sizes = [len(question) - shared + room for question, room in zip(questions, rooms, strict=True)]
-    groups = list(runs(sizes, _GROUP_TASKS, _GROUP_TOKENS))
-    cells = shared + max(sum(sizes[index] for index in group) for group in groups)
-    if subject.adapter_path:
-        _require_effect(model, subject.adapter_path, questions[0][-_PROBE_TOKENS:])
+    answers: dict[int, Answer | Overlong] = {}
+    questions, cells = {}, {}
+    for index, task in enumerate(tasks):
+        try:
+            room = judge.answer_tokens(task)
+            questions[index] = chat.question(task.input, room, task.history)
+            cells[index] = len(questions[index]) + room
+        except Overlong as error:
+            answers[index] = error
+    grading.require_any_fit([*answers.values()], len(tasks))
 
-    verdicts: list[Verdict] = []
+    fitting = list(questions)
+    shared = shared_length([*questions.values()])
+    sizes = [cells[index] - shared for index in fitting]
+    groups = list(runs(sizes, _GROUP_TASKS, _GROUP_TOKENS))
+    most_cells = shared + max(sum(sizes[at] for at in group) for group in groups)
     report(Progress(stage, 0, len(tasks)))
-    with model.session(cells, _SHARED + 1, subject.adapter_path) as session:
+    with _session(model, subject, most_cells, len(fitting), report) as session:
         started = time.perf_counter()
-        session.extend({_SHARED: questions[0][:shared]})
+        session.read(_SHARED, questions[fitting[0]][:shared])
         for group in groups:
-            slots = dict(enumerate(group))
+            slots = dict(enumerate(fitting[group.start : group.stop]))
             for slot in slots:
                 session.fork(_SHARED, slot)
             logits = session.extend({slot: questions[i][shared:] for slot, i in slots.items()})
             asked = [Asked(tasks[i], logits[s], s, _GROUP_TASKS + s) for s, i in slots.items()]
-            verdicts += judge.judge(session, asked)
+            answers.update(zip(slots.values(), judge.answer(session, asked), strict=True))
             for sequence in range(_SHARED):
                 session.drop(sequence)
-            report(Progress(stage, len(verdicts), len(tasks)))
+            report(Progress(stage, len(answers), len(tasks)))
         seconds = time.perf_counter() - started
-    return Evaluation(
-        correct=[verdict.correct for verdict in verdicts],
-        seconds=seconds,
-        entropy=fmean(verdict.entropy for verdict in verdicts),
-        adapter_applied=bool(subject.adapter_path),
-        engine=f"{engine.DESCRIPTION}, groups of {_GROUP_TASKS} tasks",
-    )
+    engine = f"{model.engine}, groups of {_GROUP_TASKS} tasks"
+    graded = grading.grade(job, [answers[index] for index in range(len(tasks))], seconds, engine)
+    return replace(graded, adapter_applied=bool(subject.adapter_path))
+
+
+def decide(model: Model, job: DecisionJob, report: Report) -> Decision:
+    """The reason is written after the choice, so asking for one cannot change the choice."""
+    subject, task = job.subject, Task(job.input, "")
+    chat = Chat(model, subject.prompt)
+    judge = ChoiceJudge(subject.choices, chat)
+    room = judge.answer_tokens(task)
+    question = chat.question(job.input, room)
+    report(Progress("deciding", 0, 1))
+    cells = len(question) + 2 * room + len(_REASON_LEAD) + _REASON_TOKENS
+    with _session(model, subject, cells, 1, report) as session:
+        (choice,) = judge.answer(session, [Asked(task, session.extend({0: question})[0], 0, 1)])
+        lead = chat.answer(choice.text + _REASON_LEAD)[:-1]
+        reason = ""
+        if (left := min(_REASON_TOKENS, chat.limit - len(question) - len(lead))) > 0:
+            logits = session.extend({0: lead})
+            reason = write(model, session, logits, {0: left}, _is_whole_reason)[0].text
+    return Decision(choice.text, choice.confidence, brief(_END_OF_REASON.split(reason)[0]))
 
 
 def runs(sizes: Sequence[int], most_items: int, most_size: int) -> Iterator[range]:
@@ -77,6 +112,19 @@ def runs(sizes: Sequence[int], most_items: int, most_size: int) -> Iterator[rang
     yield range(start, len(sizes))
 
 
-def _require_effect(model: Model, adapter_path: str, probe: list[int]) -> None:
-    if np.array_equal(model.next_logits(probe, adapter_path), model.next_logits(probe)):
+def _is_whole_reason(_: int, text: str) -> bool:
+    return bool(_END_OF_REASON.search(text))
+
+
+@contextmanager
+def _session(
+    model: Model, subject: Subject, cells: int, tasks: int, report: Report
+) -> Iterator[Session]:
+    adapter = subject.adapter_path
+    if adapter and not model.adapter_changes_logits(adapter, cells):
         raise ModelError("the adapter loads but changes nothing; detach it or train a new one")
+    with model.session(cells, adapter) as session:
+        if adapter:
+            report(Note("llama_constructor_with_adapter", {"adapter": Path(adapter).stem}))
+        yield session
+    report(Note("gguf_inference_ok", {"tasks": tasks, "adapter": "applied" if adapter else "none"}))

@@ -64,8 +64,8 @@ class Evaluation(Struct, frozen=True, tag=True):
     correct: list[bool]
     seconds: float
     """Inference alone, without loading."""
-    entropy: float
-    """Mean normalised entropy of the answers: 0 if repeated samples would always agree."""
+    entropy: float | None
+    """Mean normalised entropy: 0 if repeated answers would agree, None if it is not known."""
     adapter_applied: bool
     """True only once the adapter was seen to change the logits."""
     engine: str

@@ -1,24 +1,19 @@
-"""Get a group of tasks answered, and judge the answers."""
+"""Get a local model's answers to a group of tasks, and say what training should teach it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from swarmd.models import grading
+from swarmd.models.answers import Answer, Overlong
 from swarmd.models.chat import Chat
 from swarmd.models.engine import Logits, Model, Session
 from swarmd.models.jobs import Subject
 from swarmd.schema.errors import ModelError
-from swarmd.schema.suite import Task
-
-_SPARE_ANSWER_TOKENS = {"exact": 8, "contains": 64}
-
-
-class Verdict(NamedTuple):
-    correct: bool
-    entropy: float
+from swarmd.schema.suite import Scoring, Task
 
 
 class Asked(NamedTuple):
@@ -44,13 +39,31 @@ class Judge(Protocol):
     def answer_tokens(self, task: Task) -> int:
         """The most tokens that judging this task appends to its question."""
 
-    def judge(self, session: Session, group: list[Asked]) -> list[Verdict]: ...
+    def answer(self, session: Session, group: list[Asked]) -> list[Answer]: ...
 
 
 def judge_for(subject: Subject, model: Model, chat: Chat) -> Judge:
     if subject.scoring.scorer == "choice":
         return ChoiceJudge(subject.choices, chat)
-    return TextJudge(subject.scoring.scorer, model, chat)
+    return TextJudge(subject.scoring, model, chat)
+
+
+def lessons(
+    model: Model, subject: Subject, tasks: Sequence[Task]
+) -> tuple[list[tuple[list[int], list[int], list[list[int]] | None]], int]:
+    """Each teachable task's question, answer and rivals, and how many were too long to teach."""
+    chat = Chat(model, subject.prompt)
+    judge = judge_for(subject, model, chat)
+    found, overlong = [], 0
+    for task in tasks:
+        if task.answer_to_teach(subject.scoring):
+            try:
+                answer, rivals = judge.lesson(task)
+                room = max(len(answer), judge.answer_tokens(task))
+                found.append((chat.question(task.input, room, task.history), answer, rivals))
+            except Overlong:
+                overlong += 1
+    return found, overlong
 
 
 class ChoiceJudge:
@@ -61,8 +74,7 @@ class ChoiceJudge:
     """
 
     def __init__(self, choices: list[str], chat: Chat) -> None:
-        if len(set(choices)) < 2:
-            raise ModelError("the choice scorer needs two or more different targets in the suite")
+        grading.require_choices(choices)
         self._choices, self._chat = choices, chat
         answers = [chat.answer(choice) for choice in choices]
         self._longest = max(map(len, answers))
@@ -85,7 +97,7 @@ class ChoiceJudge:
     def answer_tokens(self, task: Task) -> int:
         return self._longest
 
-    def judge(self, session: Session, group: list[Asked]) -> list[Verdict]:
+    def answer(self, session: Session, group: list[Asked]) -> list[Answer]:
         log_odds = np.zeros((len(group), len(self._choices)))
         for stem, ways in self._forks.items():
             for row, logits in zip(log_odds, _after(stem, session, group), strict=True):
@@ -93,50 +105,61 @@ class ChoiceJudge:
                 for behind, share in zip(ways.values(), shares, strict=True):
                     row[behind] += share
         return [
-            Verdict(self._choices[row.argmax()] == asked.task.target, _entropy(row))
-            for asked, row in zip(group, log_odds, strict=True)
+            Answer(self._choices[row.argmax()], True, _entropy(row), float(np.exp(row.max())))
+            for row in log_odds
         ]
 
 
 class TextJudge:
-    """The model writes freely, always taking its likeliest token."""
+    """The model writes freely, until it ends its turn or no more text could change the verdict."""
 
-    def __init__(self, scorer: str, model: Model, chat: Chat) -> None:
-        self._scorer, self._model, self._chat = scorer, model, chat
+    def __init__(self, scoring: Scoring, model: Model, chat: Chat) -> None:
+        self._scoring, self._model, self._chat = scoring, model, chat
 
     def lesson(self, task: Task) -> Lesson:
-        return Lesson(self._chat.answer(task.target))
+        return Lesson(self._chat.answer(task.answer_to_teach(self._scoring)))
 
     def answer_tokens(self, task: Task) -> int:
-        return len(self._chat.answer(task.target)) + _SPARE_ANSWER_TOKENS[self._scorer]
+        return grading.answer_tokens(self._scoring, task, lambda text: len(self._chat.answer(text)))
 
-    def judge(self, session: Session, group: list[Asked]) -> list[Verdict]:
-        room = {asked.sequence: self.answer_tokens(asked.task) for asked in group}
-        written: dict[int, list[int]] = defaultdict(list)
-        entropies: dict[int, list[float]] = defaultdict(list)
-        writing = {asked.sequence: asked.logits for asked in group}
-        while writing:
-            additions: dict[int, Sequence[int]] = {}
-            for sequence, logits in writing.items():
-                token = int(logits.argmax())
-                written[sequence].append(token)
-                entropies[sequence].append(_entropy(logits))
-                if not self._model.ends_answer(token) and len(written[sequence]) < room[sequence]:
-                    additions[sequence] = [token]
-            writing = session.extend(additions)
-        return [
-            Verdict(
-                self._matches(written[asked.sequence], asked.task.target),
-                float(np.mean(entropies[asked.sequence])),
-            )
-            for asked in group
-        ]
+    def answer(self, session: Session, group: list[Asked]) -> list[Answer]:
+        tasks = {asked.sequence: asked.task for asked in group}
+        written = write(
+            self._model,
+            session,
+            {asked.sequence: asked.logits for asked in group},
+            {asked.sequence: self.answer_tokens(asked.task) for asked in group},
+            lambda sequence, text: grading.is_settled(self._scoring, tasks[sequence], text),
+        )
+        return [written[asked.sequence] for asked in group]
 
-    def _matches(self, tokens: list[int], target: str) -> bool:
-        text = self._model.text(tokens)
-        if self._scorer == "exact":
-            return self._model.ends_answer(tokens[-1]) and text.strip() == target.strip()
-        return target.strip().casefold() in text.casefold()
+
+def write(
+    model: Model,
+    session: Session,
+    writing: dict[int, Logits],
+    room: dict[int, int],
+    is_enough: Callable[[int, str], bool],
+) -> dict[int, Answer]:
+    """Continue sequences from their logits, always taking the likeliest token."""
+    written: dict[int, bytes] = defaultdict(bytes)
+    entropies: dict[int, list[float]] = defaultdict(list)
+    answers = {}
+    while writing:
+        additions: dict[int, Sequence[int]] = {}
+        for sequence, logits in writing.items():
+            token = int(logits.argmax())
+            entropies[sequence].append(_entropy(logits))
+            ended = model.ends_answer(token)
+            written[sequence] += b"" if ended else model.piece(token)
+            # The last character may still lack some of its bytes.
+            text = written[sequence].decode(errors="ignore")
+            if ended or len(entropies[sequence]) >= room[sequence] or is_enough(sequence, text):
+                answers[sequence] = Answer(text, ended, float(np.mean(entropies[sequence])))
+            else:
+                additions[sequence] = [token]
+        writing = session.extend(additions)
+    return answers
 
 
 def _after(stem: tuple[int, ...], session: Session, group: list[Asked]) -> list[Logits]:

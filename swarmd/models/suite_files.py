@@ -7,18 +7,20 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
+from swarmd.models import grading
+from swarmd.models.answers import Answer
+from swarmd.models.suite_rows import TARGET_NAMES, Fields, Row, field_name
 from swarmd.schema.errors import Refused
 from swarmd.schema.limits import MAX_SUITE_BYTES
-from swarmd.schema.suite import Scorer, Task, choices
+from swarmd.schema.suite import Scorer, Scoring, Task, choices
 
 MAX_CHOICES = 64
 
-_FIELDS = ("input", "target")
 _IS_JSON = {".jsonl": True, ".ndjson": True, ".csv": False, ".tsv": False}
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 20
 
-_Rows = Iterator[tuple[int, list[tuple[str, object]]]]
+_Rows = Iterator[tuple[int, Fields]]
 """Each row's line number and its named values."""
 
 
@@ -27,11 +29,13 @@ def read_tasks(path: Path, scorer: Scorer) -> list[Task]:
         text = _text(path)
         is_json = _IS_JSON.get(path.suffix.lower(), text.lstrip()[:1] in ("{", "["))
         rows = _json_rows(text) if is_json else _csv_rows(text)
-        numbered = [(line, _task(line, values)) for line, values in rows]
+        numbered = [(line, Row(line, scorer).task(values)) for line, values in rows]
         if not numbered:
             raise Refused("it holds no tasks; give one a line, each with an input and a target")
         if scorer == "choice":
             _check_choices(numbered)
+        elif scorer == "regex":
+            _check_solutions(numbered)
     except Refused as error:
         raise Refused(f"{path}: {error}") from None
     return [task for _, task in numbered]
@@ -68,7 +72,7 @@ def _json_rows(text: str) -> _Rows:
             raise Refused(f"line {line} is not JSON ({cause}); {advice}") from None
         if not isinstance(row, tuple):
             raise Refused(f"line {line} is not a JSON object; {advice}")
-        yield line, list(row)
+        yield line, row
 
 
 def _csv_rows(text: str) -> _Rows:
@@ -87,7 +91,7 @@ def _csv_rows(text: str) -> _Rows:
                     f'put text that contains {separator!r} in "double quotes"'
                 )
             if any(cell.strip() for cell in row) and row != header:
-                yield line, list(zip(header, row, strict=False))
+                yield line, tuple(zip(header, row, strict=False))
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise Refused(f'line {line} is not CSV ({error}); inside quotes, write " as ""') from None
@@ -97,34 +101,16 @@ def _find_header(lines: list[str]) -> tuple[int, str]:
     """The header's index, below any title, and the separator that makes it a header."""
     for index, line in enumerate(lines[:_MAX_TITLE_ROWS]):
         for separator in _SEPARATORS:
-            if set(_FIELDS) <= {_field_name(cell) for cell in line.split(separator)}:
+            names = {field_name(cell) for cell in line.split(separator)}
+            if "input" in names and names.intersection(TARGET_NAMES):
                 return index, separator
     raise Refused("no header row names the columns input and target; add one, or give JSONL")
 
 
-def _field_name(written: str) -> str:
-    return written.strip().strip('"').strip().casefold()
-
-
-def _task(line: int, values: list[tuple[str, object]]) -> Task:
-    texts = []
-    for field in _FIELDS:
-        found = [value for name, value in values if _field_name(name) == field]
-        if len(found) > 1:
-            raise Refused(f"line {line} has {len(found)} fields named {field}; keep one")
-        value = found[0] if found else None
-        if isinstance(value, bool):
-            value = json.dumps(value)
-        if value is not None and not isinstance(value, str):
-            raise Refused(f"line {line}: the {field} is not text; write it as one string")
-        if not value or not value.strip():
-            raise Refused(f"line {line} has no {field}; fill it in or remove the line")
-        try:
-            value.encode()
-        except UnicodeEncodeError:
-            raise Refused(f"line {line}: the {field} holds half a \\u pair; remove it") from None
-        texts.append(value.strip())
-    return Task(*texts)
+def _check_solutions(numbered: list[tuple[int, Task]]) -> None:
+    for line, task in numbered:
+        if task.solution and not grading.matches(Scoring("regex"), task, Answer(task.solution)):
+            raise Refused(f"line {line}: the solution does not match the target; mend one of them")
 
 
 def _check_choices(numbered: list[tuple[int, Task]]) -> None:

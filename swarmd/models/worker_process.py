@@ -12,17 +12,21 @@ from typing import TYPE_CHECKING, BinaryIO
 import msgspec
 
 from swarmd.models.jobs import (
+    AdapterJob,
+    Decision,
+    DecisionJob,
+    Evaluation,
     EvaluationJob,
     Failure,
     Job,
     LocalModel,
     Outcome,
+    PreflightJob,
     PreparationJob,
     Prepared,
     Progress,
     Reply,
     Report,
-    TrainingJob,
 )
 from swarmd.models.store import file_sha256
 from swarmd.schema.errors import ModelError
@@ -43,14 +47,37 @@ class Runner:
     def run(self, job: Job, report: Report) -> Outcome:
         if isinstance(job, PreparationJob):
             return _prepare(job, report)
-        if isinstance(job, EvaluationJob) and isinstance(job.subject.model, LocalModel):
-            from swarmd.models.evaluation import evaluate
+        if isinstance(job, EvaluationJob | DecisionJob):
+            return self._ask(job, report)
+        if isinstance(job, AdapterJob):
+            from swarmd.models.adapter_import import import_adapter
 
-            return evaluate(self._model(job.subject.model, report), job, report)
-        assert isinstance(job, TrainingJob) and isinstance(job.subject.model, LocalModel)
+            return import_adapter(self._model(job.model, report), job, report)
+        training = job.training if isinstance(job, PreflightJob) else job
+        if not isinstance(training.subject.model, LocalModel):
+            raise ModelError("only an agent on a local GGUF can be trained; give it a model file")
+        model = self._model(training.subject.model, report)
+        if isinstance(job, PreflightJob):
+            from swarmd.models.training import preflight
+
+            return preflight(model, training, report)
         from swarmd.models.training import train
 
-        return train(self._model(job.subject.model, report), job, report)
+        return train(model, training, report)
+
+    def _ask(self, job: EvaluationJob | DecisionJob, report: Report) -> Evaluation | Decision:
+        if not isinstance(job.subject.model, LocalModel):
+            from swarmd.models import outside
+
+            if isinstance(job, DecisionJob):
+                return outside.decide(job)
+            return outside.evaluate(job, report)
+        from swarmd.models import evaluation
+
+        model = self._model(job.subject.model, report)
+        if isinstance(job, DecisionJob):
+            return evaluation.decide(model, job, report)
+        return evaluation.evaluate(model, job, report)
 
     def _model(self, wanted: LocalModel, report: Report) -> "Model":
         from swarmd.models.engine import Model

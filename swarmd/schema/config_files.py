@@ -131,9 +131,10 @@ def _suite(files: Files, name: str) -> Suite:
     held_out = sorted(parts.held_out, key=msgspec.structs.astuple)
     return Suite(
         scoring=scoring,
-        sha256=sha256(f"{scoring.scorer}\n".encode() + suite.encode_tasks(tasks)).hexdigest(),
+        sha256=sha256(scoring.encode() + suite.encode_tasks(tasks)).hexdigest(),
         held_out_sha256=sha256(suite.encode_tasks(held_out)).hexdigest(),
         tasks=len(tasks),
+        teachable=any(task.answer_to_teach(scoring) for task in parts.train),
     )
 
 

@@ -54,5 +54,5 @@ def test_an_overlong_task_is_reported_not_cut(chat_with):
     chat, _ = chat_with("Rules", max_position_embeddings=64)
     room = 64 - len(chat.question("the dog", 0))
     chat.question("the dog", room)
-    with pytest.raises(ModelError, match=r"starts 'the dog' takes 65 tokens.* is 64"):
+    with pytest.raises(ModelError, match=r"starts 'the dog' .* takes 65 tokens.* is 64"):
         chat.question("the dog", room + 1)
