@@ -3,6 +3,7 @@
 import click
 
 from swarmd.client import SwarmConsensus
+from swarmd.commands import endpoints
 from swarmd.commands.agents import describe_job
 from swarmd.commands.common import json_option, print_json, print_table, say, signer_options
 from swarmd.commands.progress import showing_progress
@@ -12,7 +13,12 @@ from swarmd.models.store import StoredModel
 
 @click.group()
 def model() -> None:
-    """Keep GGUF models on this machine."""
+    """Keep GGUF models on this machine, and connect it to endpoints."""
+
+
+model.add_command(endpoints.connect)
+model.add_command(endpoints.disconnect)
+model.add_command(endpoints.list_endpoints)
 
 
 @model.command("pull")
