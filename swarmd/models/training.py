@@ -11,14 +11,14 @@ from msgspec.structs import replace
 from transformers import LlamaForCausalLM
 
 from swarmd.models.adapters import Adapter
-from swarmd.models.chat import Chat, shared_length
+from swarmd.models.chat import shared_length
 from swarmd.models.cores import thread_count
 from swarmd.models.engine import Model
 from swarmd.models.evaluation import evaluate, runs
 from swarmd.models.jobs import EvaluationJob, Progress, Report, Subject, Training, TrainingJob
 from swarmd.models.network import fastest_dtype, load_network
 from swarmd.models.packing import Example, summed_loss
-from swarmd.models.scorers import judge_for
+from swarmd.models.scorers import lessons
 from swarmd.schema.errors import ModelError
 
 _PACK_TOKENS = 1024
@@ -31,12 +31,9 @@ def train(model: Model, job: TrainingJob, report: Report) -> Training:
     subject = job.subject
     if not job.train or not job.held_out:
         raise ModelError("the suite's training or held-out part is empty; add more tasks to it")
-    chat = Chat(model, subject.prompt)
-    judge = judge_for(subject, model, chat)
-    examples = [
-        Example(chat.question(task.input, judge.answer_tokens(task)), *judge.lesson(task))
-        for task in job.train
-    ]
+    examples = [Example(*lesson) for lesson in lessons(model, subject, job.train)[0]]
+    if not examples:
+        raise ModelError("no training task has an answer to teach and fits the model; add some")
 
     def score(subject: Subject, stage: str) -> list[bool]:
         return evaluate(model, EvaluationJob(subject, job.held_out), report, stage).correct
