@@ -148,6 +148,7 @@ class Prepared(Struct, frozen=True, tag=True):
 
 class Failure(Struct, frozen=True, tag=True):
     message: str
+    overlong: bool = False
 
 
 Job = EvaluationJob | DecisionJob | TrainingJob | PreflightJob | PreparationJob | AdapterJob

@@ -16,6 +16,7 @@ from typing import Self, TypeVar
 import msgspec
 
 from swarmd.models import extras
+from swarmd.models.answers import Overlong
 from swarmd.models.jobs import (
     AdapterFacts,
     AdapterJob,
@@ -109,7 +110,7 @@ class Worker:
                 self._discard()
                 raise
         if isinstance(reply, Failure):
-            raise ModelError(reply.message)
+            raise (Overlong if reply.overlong else ModelError)(reply.message)
         assert isinstance(reply, expected)
         return reply
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import msgspec
 
+from swarmd.models.answers import Overlong
 from swarmd.models.jobs import (
     AdapterJob,
     Decision,
@@ -140,7 +141,7 @@ def main() -> None:
         try:
             send(runner.run(_JOBS.decode(jobs.get()), send))
         except ModelError as error:
-            send(Failure(str(error)))
+            send(Failure(str(error), isinstance(error, Overlong)))
         except Exception as error:
             cause = f"{type(error).__name__}: {error}".partition("\n")[0]
             send(Failure(f"the model job failed ({cause}); check the model, memory and disk space"))

@@ -29,9 +29,5 @@ class ModelError(SwarmError):
     """A model or adapter is missing or corrupt, or a job on it failed."""
 
 
-class Overlong(ModelError):
-    """An input does not fit the model whole."""
-
-
 class MissingExtra(ModelError):
     """The libraries for inference or training are not installed."""

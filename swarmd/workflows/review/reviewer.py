@@ -15,9 +15,10 @@ from swarmd.daemon.subjects import gather
 from swarmd.ledger import trees
 from swarmd.ledger.change_text import Unreadable, change_text
 from swarmd.ledger.view import View
+from swarmd.models.answers import Overlong
 from swarmd.models.jobs import DecisionJob, Program, Report, Subject
 from swarmd.models.worker import Worker
-from swarmd.schema.errors import Overlong, Refused, SwarmError
+from swarmd.schema.errors import Refused, SwarmError
 from swarmd.schema.statements import Choice, reason_in
 from swarmd.schema.suite import Scoring
 from swarmd.schema.values import printable
