@@ -22,6 +22,7 @@ _MODULES = {
     "agents": ("agent", "record", "gate", "health"),
     "models": ("model", "eval"),
     "jobs": ("train", "jobs"),
+    "review": ("review",),
     "demo": ("demo",),
     "upkeep": ("doctor", "restore"),
 }

@@ -39,7 +39,7 @@ from swarmd.models.jobs import (
     Training,
     TrainingJob,
 )
-from swarmd.schema.errors import ModelError
+from swarmd.schema.errors import ModelError, Overlong
 
 _Outcome = TypeVar("_Outcome", bound=Outcome)
 _REPLIES: msgspec.json.Decoder[Reply] = msgspec.json.Decoder(Reply)
@@ -109,7 +109,7 @@ class Worker:
                 self._discard()
                 raise
         if isinstance(reply, Failure):
-            raise ModelError(reply.message)
+            raise (Overlong if reply.overlong else ModelError)(reply.message)
         return reply
 
     def close(self) -> None:
