@@ -66,10 +66,10 @@ def mutate(
     """
     from swarmd.commands.progress import showing_progress
     from swarmd.daemon import mutation
-    from swarmd.models.worker import Worker
+    from swarmd.daemon.workers import open_worker
 
     client = SwarmConsensus()
-    with Worker() as worker, showing_progress(notes=False) as report:
+    with open_worker(client.connection) as worker, showing_progress(notes=False) as report:
         made = mutation.mutate(
             client,
             worker,

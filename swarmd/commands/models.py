@@ -76,12 +76,12 @@ def evaluate_agent(
     With --recheck, exits 0 only if the result agrees with the record.
     """
     from swarmd.daemon import evaluation
-    from swarmd.models.worker import Worker
+    from swarmd.daemon.workers import open_worker
 
     if record is not None and not recheck:
         raise click.UsageError("--record goes with --recheck")
     client = SwarmConsensus()
-    with Worker() as worker, showing_progress() as report:
+    with open_worker(client.connection) as worker, showing_progress() as report:
         checked = (
             evaluation.recheck(client, worker, agent_id, report, record, command)
             if recheck
