@@ -12,7 +12,14 @@ from swarmd.ledger.refs import Waiting
 from swarmd.ledger.trailers import declarations
 from swarmd.schema.errors import Moot, Refused
 from swarmd.schema.limits import MAX_COMMIT_BYTES, MAX_STATEMENT_BYTES
-from swarmd.schema.statements import Fitness, Pause, Resumption, Revocation, parse_statement
+from swarmd.schema.statements import (
+    Fitness,
+    Pause,
+    Resumption,
+    Revocation,
+    TrainingReport,
+    parse_statement,
+)
 from swarmd.schema.values import NAME_RULE, is_name
 
 Inputs = dict[str, Callable[[], None]]  # by ref
@@ -61,6 +68,8 @@ def _arrival(objects: Objects, id_: str) -> tuple[bool, int, int, str]:
         if isinstance(said, Pause | Resumption):  # their numbers give their order for certain
             turn = 2 * said.pause if isinstance(said, Pause) else 2 * said.resume + 1
             return False, 0, turn, id_
+        if isinstance(said, TrainingReport):  # a later start would shut out this one's end
+            return False, commit.time, 2 * said.start + (said.training != "started"), id_
         record = said.record if isinstance(said, Fitness) else 0
         return isinstance(said, Revocation), commit.time, record, id_
     return False, 0, 0, id_
