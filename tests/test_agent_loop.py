@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import LEDGER, cli, cli_json, git, run, until
+from support import LEDGER, cli, cli_json, git, run
 
 from swarmd.client import config_edits
 from swarmd.schema.suite import Scoring
@@ -87,20 +87,3 @@ def test_a_corrupt_adapter_or_model_changes_nothing(with_agent, small_model, tmp
     swapped = git(swarm.hub, "hash-object", "-w", "--stdin", stdin="GGUF of another hash")
     git(swarm.hub, "update-ref", f"refs/swarm/adapters/{digest}", swapped)
     nothing_comes_of("eval", reason="missing from the hub or corrupt")
-
-
-@pytest.mark.models
-def test_an_interrupted_job_runs_again_and_merging_goes_on_meanwhile(with_agent):
-    swarm = with_agent
-    swarm.start()
-    until(lambda: swarm.client.agent("agent").training)
-    swarm.client.merge(swarm.propose())
-    assert cli_json(swarm.hub, "status")["activity"]["job"] == "training"
-    cli(swarm.hub, "stop")
-
-    job = cli_json(swarm.hub, "train", "agent", status=None)
-    assert (job["job"], job["starts"]) == (1, 2)
-    assert "already trained" in cli(swarm.hub, "train", "agent", status=1).stderr
-    swarm.advance()
-    assert len(swarm.client.proposals()) == (job["outcome"] == "gain")
-    assert swarm.verify_fresh_clone().ok

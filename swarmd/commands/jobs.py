@@ -46,7 +46,7 @@ def jobs(context: click.Context, as_json: bool) -> None:
 @click.argument("owner", metavar="ID")
 @json_option
 def cancel_job(owner: str, as_json: bool) -> None:
-    """Cancel an agent's job, whether it runs or waits."""
+    """Cancel an agent's job, whether it runs or waits. @SWARM names a swarm's."""
     kinds = steering.cancel(_hub_client(), owner)
     if as_json:
         print_json({"cancelled": kinds})
@@ -97,6 +97,8 @@ def _print_queued(client: SwarmConsensus, kinds: list[str], owner: str, as_json:
 
 
 def _how_to_undo(kind: str, owner: str) -> str:
+    if owner.startswith("@"):
+        return "It is due again after the policy's period"
     return f"`swarmd {'train' if kind == 'training' else 'jobs retry'} {owner}` starts it again"
 
 

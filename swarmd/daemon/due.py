@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from swarmd.consensus.state import State
-from swarmd.daemon import training
+from swarmd.daemon import evolution, training
 from swarmd.daemon.wishes import Wishes
 
 PROPOSING, EVALUATING, TRAINING = "proposing", "evaluating", training.JOB
@@ -35,6 +35,7 @@ class Queue(Struct, frozen=True):
 def queue(state: State, folder: Path) -> Queue:
     wishes = Wishes(folder)
     found = [due for id_ in state.config.agents for due in _of_agent(state, folder, wishes, id_)]
+    found += [Due(job, None, swarm) for job, swarm in evolution.due(state, folder)]
 
     def turn(due: Due) -> tuple[int, bool, float, str]:
         wish = wishes.about(due.owner, due.job, due.setup)

@@ -14,7 +14,7 @@ import structlog
 from msgspec import structs
 
 from swarmd.client import SwarmConsensus
-from swarmd.daemon import activity, due, job_folders, training, wishes
+from swarmd.daemon import activity, due, evolution, job_folders, training, wishes
 from swarmd.daemon.activity import Trouble
 from swarmd.daemon.due import Due
 from swarmd.daemon.evaluation import evaluate
@@ -36,7 +36,9 @@ _LOG_PROGRESS_S = 5
 
 
 def _perform(client: SwarmConsensus, worker: Worker, item: Due, report: Report) -> None:
-    if item.job == due.PROPOSING:
+    if item.agent_id is None:
+        evolution.run(client, worker, item.job, item.swarm_id, report)
+    elif item.job == due.PROPOSING:
         training.propose_adapter(client, item.owner)
     elif item.job == due.EVALUATING:
         log.info("evaluated", **structs.asdict(evaluate(client, worker, item.owner, report)))

@@ -40,7 +40,7 @@ def train(client: SwarmConsensus, worker: Worker, agent_id: str, report: Report)
         if reason := why_not(state, folder, agent_id):
             raise Refused(reason)
         scratch = _scratch(folder, agent_id, state.registry.setup(agent_id).digest)
-        job = _job(client.connection, view, agent_id, scratch)
+        job = _job(client.connection, view, agent_id, scratch, report)
         paused = _paused(state, folder, agent_id)
         number, start = state.registry.next_start(agent_id)
         fresh = TrainingReport(state.position.genesis, agent_id, number, start, "started")
@@ -124,8 +124,10 @@ def propose_adapter(client: SwarmConsensus, agent_id: str) -> None:
     )
 
 
-def _job(connection: Connection, view: View, agent_id: str, scratch: Path) -> TrainingJob:
-    subject, parts = gather(connection, view, agent_id)
+def _job(
+    connection: Connection, view: View, agent_id: str, scratch: Path, report: Report
+) -> TrainingJob:
+    subject, parts = gather(connection, view, agent_id, report)
     file, settings = view.state.config.agents[agent_id], view.state.config.policy.training
     return TrainingJob(
         subject=subject,

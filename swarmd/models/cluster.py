@@ -58,7 +58,7 @@ class ClusterWorker(Worker):
 
 def scores_anywhere(scoring: Scoring) -> bool:
     """A command is scored in this machine's sandbox, with the tools that its owner chose."""
-    return str(scoring.scorer) != "command"
+    return scoring.scorer != "command"
 
 
 def require_reachable(address: str) -> None:

@@ -17,6 +17,7 @@ from typing import Self, TypeVar
 import msgspec
 
 from swarmd.models import extras
+from swarmd.models.answers import Overlong
 from swarmd.models.jobs import (
     AdapterFacts,
     AdapterJob,
@@ -39,7 +40,7 @@ from swarmd.models.jobs import (
     Training,
     TrainingJob,
 )
-from swarmd.schema.errors import ModelError, Overlong
+from swarmd.schema.errors import ModelError
 
 _Outcome = TypeVar("_Outcome", bound=Outcome)
 _REPLIES: msgspec.json.Decoder[Reply] = msgspec.json.Decoder(Reply)

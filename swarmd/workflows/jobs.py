@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from swarmd.client import SwarmConsensus
 from swarmd.consensus.state import State
-from swarmd.daemon import activity, due, job_folders, losses, training, wishes
+from swarmd.daemon import activity, due, evolution, job_folders, losses, training, wishes
 from swarmd.daemon.due import Due
 from swarmd.daemon.losses import Loss
 from swarmd.daemon.workers import cluster_address
@@ -118,6 +118,10 @@ def cancel(client: SwarmConsensus, owner: str) -> list[str]:
         time.sleep(_POLL_S)
     with claim:
         training.tidy(client, owner)
+        for item in (item for item in items if item.agent_id is None):
+            # A scheduled job loses this turn alone.
+            evolution.postpone(folder, item.job, item.swarm_id)
+            wishes.make(folder, owner, item.job, item.setup, wanted=None)
     with client.connection.view() as view:
         trained = any(item.job == due.TRAINING for item in items)
         if trained and training.outcome(view.state, owner) in ("gain", "no-gain"):

@@ -1,0 +1,49 @@
+"""A hub whose agents run on the tiny model, and its jobs as another process sees them."""
+
+from pathlib import Path
+
+import psutil
+from agent_support import add_agent, add_suite
+from support import LEDGER, git, until
+
+from swarmd.schema.suite import Task
+from swarmd.workflows.jobs import list_jobs
+
+TASKS = [
+    Task(f"{number} {animal}", answer)
+    for number in range(40)
+    for animal, answer in (("fox", "yes"), ("dog", "no"))
+]
+
+
+def tiny_swarm(make_swarm, model, monkeypatch, agents, *settings):
+    monkeypatch.setenv("SWARMD_MODELS", str(Path(model.path).parent))
+    monkeypatch.setenv("SWARMD_THREADS", "1")
+    swarm = make_swarm("a")
+    swarm.set_policy("gate.window=1", "gate.f_threshold=0", "gate.f_floor=0", *settings)
+    add_suite(swarm, TASKS)
+    for agent_id in agents:
+        add_agent(swarm, agent_id, model_sha256=model.sha256)
+    return swarm
+
+
+def in_training(swarm, other_than=None):
+    """Waits for a training step in a run that is not `other_than`."""
+
+    def stepping():
+        running = list_jobs(swarm.client).running
+        found = [job for job in running if job.progress and job.progress.loss is not None]
+        return next((job for job in found if job.started_at != other_than), None)
+
+    return until(stepping)
+
+
+def workers_under(pid):
+    children = psutil.Process(pid).children(recursive=True)
+    alive = (child for child in children if child.status() != psutil.STATUS_ZOMBIE)
+    return [child for child in alive if "swarmd.models.worker_process" in child.cmdline()]
+
+
+def recorded_outcomes(swarm):
+    lines = git(swarm.hub, "log", "--first-parent", "--reverse", "--format=%b", LEDGER).split("\n")
+    return [line.split()[4].rstrip(",") for line in lines if line.startswith("training ")]
