@@ -46,9 +46,14 @@ def test_reviews_come_from_how_changes_turned_out(make_swarm, tmp_path):
     commits = [(f"bad {n} (#{n})", "old bad\n") for n in range(8)]
     commits += [("came back", "unknown\n"), ("binary", "\0")]
     commits += [(f"Undo\n\nThis reverts commit {{{n}}}.", "revert\n") for n in (8, 0, 1, 2, 3, 9)]
-    commits += [(f'Revert "bad {n}" (#99)', "revert\n") for n in range(4, 8)]
+    squashed = (
+        'Revert "bad 4" (#99)',
+        "fix(x): revert #5 and #6, fix #20",
+        "revert: that (#7) (#98)",
+    )
+    commits += [(subject, "revert\n") for subject in squashed]
     commits += [("Redo\n\nThis reverts commit {10}.", "revert\n")]
-    commits += [(f"good {n}", "good\n") for n in range(9)]
+    commits += [(f"good {n} (#2{n})", "good\n") for n in range(9)]
     swarm = imported(make_swarm, tmp_path, commits)
 
     def mined():

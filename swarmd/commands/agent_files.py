@@ -8,7 +8,7 @@ from swarmd.client import SwarmConsensus, config_edits
 from swarmd.commands.common import proposal_options, say
 from swarmd.commands.configuring import ProposalOptions, propose_edit
 from swarmd.schema.errors import Misuse, Refused
-from swarmd.schema.values import require_endpoint, require_name
+from swarmd.schema.values import require_name
 
 
 @click.command("add")
@@ -46,6 +46,8 @@ def add_agent(
     **options: Unpack[ProposalOptions],
 ) -> None:
     """Propose a new agent, or changes to one."""
+    from swarmd.models import endpoints
+
     for what, name in {"agent": agent_id, "swarm": swarm, "suite": suite, "niche": niche}.items():
         if name is not None:
             require_name(name, what)
@@ -65,22 +67,15 @@ def add_agent(
         )
     values = {"swarm": swarm, "model": model, "model_sha256": None, "endpoint": None}
     if endpoint is not None:
-        values["endpoint"] = _checked(endpoint)
+        values["endpoint"] = url = endpoints.base_url(endpoint)
+        if not endpoints.is_connected(url):
+            say(f"Each machine that runs it first needs `swarmd model connect {url}`.", err=True)
     elif model is not None:
         values |= _pulled(model, base)
     values |= {"command": command, "suite": suite, "prompt": prompt}
     edit = config_edits.set_agent(agent_id, values | ({"niche": niche} if niche else {}))
     verb = "Change" if agent_id in config.agents else "Add"
     propose_edit(client, f"{verb} agent {agent_id}", edit, options)
-
-
-def _checked(endpoint: str) -> str:
-    url = endpoint.rstrip("/")
-    try:
-        require_endpoint(url)
-    except ValueError as error:
-        raise Misuse(str(error)) from None
-    return url
 
 
 def _pulled(model: str, base: str | None) -> dict[str, str | None]:

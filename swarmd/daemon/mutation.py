@@ -113,7 +113,11 @@ def _best_variant(
     material = Material(
         niche=niche,
         choices=subject.choices,
-        tasks=[t for t in parts.train if subject.scoring.scorer not in ("regex", "command")],
+        tasks=[
+            Task(task.input, answer)
+            for task in parts.train
+            if not task.history and (answer := task.answer_to_teach(subject.scoring))
+        ],
         other_prompts=[peer.prompt for peer in peers if peer.suite == file.suite],
     )
     tried = variants(file.prompt, material, count or settings.variants, seed)
@@ -127,8 +131,8 @@ def _best_variant(
             job, lambda n: report(structs.replace(n, stage=stage) if isinstance(n, Progress) else n)
         ).correct
 
-    shown = {task for variant in tried for task in variant.examples}
-    unseen = [task for task in parts.train if task not in shown] or parts.train
+    shown = {task.input for variant in tried for task in variant.examples}
+    unseen = [task for task in parts.train if task.input not in shown] or parts.train
     screening = suite.sample(unseen, _SCREENING_TASKS, seed)
     scores = [
         sum(results(variant.prompt, screening, f"variant {number} of {len(tried)}"))

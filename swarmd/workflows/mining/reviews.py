@@ -18,7 +18,10 @@ from swarmd.schema.errors import Refused
 from swarmd.schema.suite import Task
 from swarmd.workflows.mining.tasks import LEAST_OF_EACH, Mined, plain_subject, unambiguous
 
-_REVERT = re.compile(r'revert(?:\([^()]*\))?!?:? +"?(.+?)"?', re.IGNORECASE)
+_REVERT = re.compile(r'(?:\w+(?:\([^()]*\))?!?: +)?revert(?:\(\S*\))?:? +"?(.+?)"?', re.IGNORECASE)
+_OWN_NUMBER = re.compile(r" \((#\d+)\)$")
+# After "revert", but not "fix #12": that is an issue.
+_NAMED_NUMBERS = re.compile(r"^#\d+(?:(?:,| and| &)? #\d+)*|(?<=\()#\d+(?=\))")
 _MAX_FILES = 100
 
 
@@ -63,16 +66,12 @@ def _landings(view: View, merges: dict[str, Proposal]) -> tuple[list[_Change], l
     reverts: set[int] = set()
     for commit in history.ancestry(view.objects, state.position.head):
         height = state.places[commit.id].landed
-        subject, named = (
-            plain_subject(history.title_of(commit)),
-            trailers.declared_reverts([commit]),
-        )
-        if quoted := _REVERT.fullmatch(subject):
-            named.add(f"subject {plain_subject(quoted[1])}")
-        if named:
+        subject = history.title_of(commit)
+        if named := trailers.declared_reverts([commit]) | _reverted_by_subject(subject):
             reverts.add(height)
             undone_by |= {heights[n]: height for n in named if heights.get(n, height) < height}
-        heights[commit.id] = heights[f"subject {subject}"] = height
+        names = (commit.id, f"subject {plain_subject(subject)}", *_OWN_NUMBER.findall(subject))
+        heights |= dict.fromkeys(names, height)
         if landed := merges.get(commit.id):
             heights[landed.name], steps[height] = height, _Change(landed.base, landed.tip)
         elif commit.parents and state.on_chain(commit.id):
@@ -83,6 +82,15 @@ def _landings(view: View, merges: dict[str, Proposal]) -> tuple[list[_Change], l
         # One whose revert was itself reverted came back, so its worth is unknown.
         [steps[h] for h, by in undone_by.items() if h in steps and by not in undone_by],
     )
+
+
+def _reverted_by_subject(subject: str) -> set[str]:
+    """A squashed revert may name only the subject or the pull request that it takes back."""
+    found = _REVERT.fullmatch(_OWN_NUMBER.sub("", subject))
+    if found is None:
+        return set()
+    numbers = re.findall(r"#\d+", " ".join(_NAMED_NUMBERS.findall(found[1])))
+    return {f"subject {plain_subject(found[1])}", *numbers}
 
 
 def _tasks(view: View, changes: Iterable[_Change], verdict: str, max_chars: int) -> Iterator[Task]:
