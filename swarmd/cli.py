@@ -21,6 +21,7 @@ _MODULES = {
     "keys": ("key", "node"),
     "agents": ("agent", "record", "gate", "health"),
     "models": ("model", "eval", "train"),
+    "adapters": ("adapter",),
     "demo": ("demo",),
     "upkeep": ("doctor", "restore"),
 }

@@ -1,4 +1,4 @@
-"""Convert a llama-family safetensors model to GGUF, one tensor at a time and without torch.
+"""Convert a Llama or Qwen safetensors model to GGUF, one tensor at a time and without torch.
 
 Nothing about the folder, the time or the machine is written, so equal weights give equal files.
 """
@@ -9,22 +9,18 @@ from typing import Any, TypeVar
 import gguf
 import msgspec
 import numpy as np
-from gguf.utility import LocalTensor, SafetensorsLocal
+from gguf.utility import LocalTensor
 from numpy.typing import NDArray
 
 from swarmd.models.jobs import Progress, Report
-from swarmd.models.layout import ARCHITECTURE, Layout, gguf_name
+from swarmd.models.layout import ARCHITECTURES, Layout, gguf_name
+from swarmd.models.safetensors_file import TYPES, read_tensors, values
 from swarmd.models.vocabulary import TokenizerFile, write_vocabulary
 from swarmd.schema.errors import ModelError
 
 _Document = TypeVar("_Document")
 
-_FAMILY = ("llama", "mistral")
-_TYPES = {
-    "F32": (gguf.GGMLQuantizationType.F32, 4),
-    "F16": (gguf.GGMLQuantizationType.F16, 2),
-    "BF16": (gguf.GGMLQuantizationType.BF16, 2),
-}
+_WEIGHTS = "model*.safetensors"
 _INSTEAD = "pull a GGUF of it instead"
 
 
@@ -45,6 +41,7 @@ class _Rope(msgspec.Struct):
 
 
 class _Config(msgspec.Struct):
+    model_type: str
     vocab_size: int
     hidden_size: int
     intermediate_size: int
@@ -54,10 +51,21 @@ class _Config(msgspec.Struct):
     head_dim: int | None = None
     max_position_embeddings: int = 2048
     sliding_window: int | None = None
+    use_sliding_window: bool | None = None
     rms_norm_eps: float = 1e-6
     rope_theta: float = 10000.0
     rope_scaling: _Rope | None = None
     rope_parameters: _Rope | None = None
+
+    @property
+    def architecture(self) -> str:
+        return ARCHITECTURES[self.model_type]
+
+    @property
+    def window(self) -> int | None:
+        """Qwen's configurations name a window even where they do not use it."""
+        used = self.architecture == "llama" or self.use_sliding_window
+        return self.sliding_window if used else None
 
     @property
     def head_size(self) -> int:
@@ -67,9 +75,9 @@ class _Config(msgspec.Struct):
 def check_convertible(folder: Path) -> None:
     """Needs only config.json, so that a download can stop before the weights."""
     kind = _read(folder / "config.json", _Kind)
-    if kind.model_type not in _FAMILY:
+    if kind.model_type not in ARCHITECTURES:
         raise ModelError(
-            f"it is a {kind.model_type} model, and only {' and '.join(_FAMILY)} models are "
+            f"it is a {kind.model_type} model, and only {', '.join(ARCHITECTURES)} models are "
             f"converted; {_INSTEAD}"
         )
     if kind.hidden_act != "silu":
@@ -78,12 +86,19 @@ def check_convertible(folder: Path) -> None:
         raise ModelError(f"its weights are already quantised for another engine; {_INSTEAD}")
 
 
+def unquantised_type(folder: Path) -> str:
+    """The 16-bit type that loses least of these weights."""
+    files = map(read_tensors, folder.glob(_WEIGHTS))
+    types = {tensor.dtype for file in files for tensor in file.values() if len(tensor.shape) > 1}
+    return "BF16" if "BF16" in types else "F16"
+
+
 def convert(folder: Path, target: Path, report: Report) -> None:
     """Write the weights at their own precision, ready to be quantised."""
     check_convertible(folder)
     config = _read(folder / "config.json", _Config)
-    layout = Layout(config.num_hidden_layers, config.head_size)
-    writer = gguf.GGUFWriter(target, ARCHITECTURE)
+    layout = Layout(config.architecture, config.num_hidden_layers, config.head_size)
+    writer = gguf.GGUFWriter(target, config.architecture)
     _write_shape(writer, config)
     rope_divisors = _write_rope(writer, config)
     tokenizer = _read(folder / "tokenizer.json", TokenizerFile)
@@ -91,7 +106,7 @@ def convert(folder: Path, target: Path, report: Report) -> None:
 
     tensors = _find_tensors(folder, layout)
     for name, tensor in tensors.items():
-        kind, width = _TYPES["F32" if len(tensor.shape) == 1 else tensor.dtype]
+        kind, width = TYPES["F32" if len(tensor.shape) == 1 else tensor.dtype]
         size = int(np.prod(tensor.shape)) * width
         writer.add_tensor_info(name, tensor.shape, np.dtype("float32"), size, raw_dtype=kind)
     if rope_divisors is not None:
@@ -102,7 +117,7 @@ def convert(folder: Path, target: Path, report: Report) -> None:
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     for done, (name, tensor) in enumerate(tensors.items(), 1):
-        writer.write_tensor_data(layout.to_gguf(name, _rows(tensor)))
+        writer.write_tensor_data(layout.to_gguf(name, _rows(name, tensor)))
         report(Progress("converting", done, len(tensors)))
     if rope_divisors is not None:
         writer.write_tensor_data(rope_divisors)
@@ -121,9 +136,9 @@ def _read(path: Path, shape: type[_Document]) -> _Document:
 def _write_shape(writer: gguf.GGUFWriter, config: _Config) -> None:
     writer.add_vocab_size(config.vocab_size)
     writer.add_block_count(config.num_hidden_layers)
-    # llama.cpp runs this family with full attention, which is right only within the window.
+    # llama.cpp runs these families with full attention, which is right only within the window.
     longest = config.max_position_embeddings
-    writer.add_context_length(min(longest, config.sliding_window or longest))
+    writer.add_context_length(min(longest, config.window or longest))
     writer.add_embedding_length(config.hidden_size)
     writer.add_feed_forward_length(config.intermediate_size)
     writer.add_head_count(config.num_attention_heads)
@@ -143,9 +158,9 @@ def _write_rope(writer: gguf.GGUFWriter, config: _Config) -> NDArray[np.float32]
     match rope.rope_type or rope.type:
         case "default":
             return None
-        case "linear":
+        case "linear" if config.architecture == "llama":
             return np.full(len(frequencies), rope.factor, np.float32)
-        case "llama3":
+        case "llama3" if config.architecture == "llama":
             # Frequencies that turn often within the original context are kept, slow ones are
             # divided by the factor, and those between are blended.
             turns = rope.original_max_position_embeddings * frequencies / (2 * np.pi)
@@ -160,18 +175,12 @@ def _write_rope(writer: gguf.GGUFWriter, config: _Config) -> NDArray[np.float32]
 def _find_tensors(folder: Path, layout: Layout) -> dict[str, LocalTensor]:
     names = layout.names()
     tensors = {}
-    for path in sorted(folder.glob("model*.safetensors")):
-        try:
-            found = SafetensorsLocal(path).tensors
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise _damaged(path) from None
-        for name, tensor in found.items():
-            if tensor.data_range.offset + tensor.data_range.size > path.stat().st_size:
-                raise _damaged(path)
+    for path in sorted(folder.glob(_WEIGHTS)):
+        for name, tensor in read_tensors(path).items():
             if name.endswith("rotary_emb.inv_freq"):
                 continue
             renamed = gguf_name(names, name)
-            if not renamed or tensor.dtype not in _TYPES:
+            if not renamed or tensor.dtype not in TYPES:
                 raise ModelError(f"its {tensor.dtype} tensor {name} is not converted; {_INSTEAD}")
             if renamed in tensors:
                 raise ModelError(f"two of its files hold {name}; keep one set of weights")
@@ -179,13 +188,8 @@ def _find_tensors(folder: Path, layout: Layout) -> dict[str, LocalTensor]:
     return dict(sorted(tensors.items()))
 
 
-def _damaged(path: Path) -> ModelError:
-    return ModelError(f"{path.name} is corrupt or cut short; get a fresh copy of it")
-
-
-def _rows(tensor: LocalTensor) -> NDArray[Any]:
-    data = tensor.mmap_bytes()
+def _rows(name: str, tensor: LocalTensor) -> NDArray[Any]:
     if len(tensor.shape) == 1:
         # llama.cpp takes norms and biases only as F32.
-        return gguf.dequantize(data, _TYPES[tensor.dtype][0])
-    return data.reshape(tensor.shape[0], -1)
+        return values(name, tensor)
+    return tensor.mmap_bytes().reshape(tensor.shape[0], -1)

@@ -140,6 +140,11 @@ class AdapterFacts(Struct, frozen=True, tag=True):
     rank: int
     tensors: int
     logit_change: float
+    layers: int = 0
+    """How many of the model's layers it changes."""
+    model_layers: int = 0
+    made_for: str | None = None
+    """The model that the adapter itself names."""
 
 
 class Prepared(Struct, frozen=True, tag=True):

@@ -1,80 +1,85 @@
 """Rebuild a GGUF's network in transformers, so that training sees the very weights that serve.
 
-transformers' own GGUF loader takes several times as long and ignores rotary scaling.
+transformers' own GGUF loader holds the whole network in fp32 and ignores rotary scaling. Here
+tensors are read one at a time, and QLoRA quantises each before it reads the next.
 """
 
 from typing import Any
 
-import gguf
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM
-from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
+from transformers import AutoConfig, AutoModelForCausalLM
 
-from swarmd.models.layout import ARCHITECTURE, Layout, gguf_name
-from swarmd.schema.errors import ModelError
+from swarmd.models.blueprint import ROPE_DIVISORS, Blueprint
+from swarmd.models.devices import Device
+from swarmd.models.layout import gguf_name
+from swarmd.schema.policy import Method
 
-_INSTEAD = "such an agent can be evaluated and gated, but give it a llama model to train it"
+Network = Any
+"""A causal language model of transformers. Its families share their parts' names, not a type."""
 
-
-def fastest_dtype() -> torch.dtype:
-    """Without instructions for it, bf16 is emulated and far slower than fp32."""
-    features = torch.cpu.get_capabilities()
-    native = features.get("avx512_bf16") or features.get("amx_bf16")
-    return torch.bfloat16 if native else torch.float32
+_ROWS_PER_READ = 4096
 
 
-def load_network(path: str, dtype: torch.dtype) -> tuple[LlamaForCausalLM, Layout]:
-    file = gguf.GGUFReader(path)
-    tensors = {tensor.name: tensor for tensor in file.tensors}
-    config = _config(file, tensors)
-    layout = Layout(config.num_hidden_layers, config.head_dim or 0)
+def load_network(blueprint: Blueprint, device: Device, method: Method = "lora") -> Network:
+    config = _config(blueprint)
     with torch.device("meta"):
-        network = LlamaForCausalLM(config)
-    names = layout.names()
-    sources = {name: gguf_name(names, name) or name for name, _ in network.named_parameters()}
-    if odd := (set(sources.values()) ^ set(tensors)) - {"rope_freqs.weight"}:
-        raise ModelError(f"a llama variant that differs in {min(odd)} is not trained; {_INSTEAD}")
+        network = AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
+    names = blueprint.layout.names()
+    for name, _ in list(network.named_parameters()):
+        source = str(gguf_name(names, name))
+        owner, _, role = name.rpartition(".")
+        weight = _read(blueprint, source, device)
+        if method == "qlora" and source in blueprint.projections:
+            network.set_submodule(owner, _quantised(network.get_submodule(owner), weight))
+        else:
+            setattr(network.get_submodule(owner), role, torch.nn.Parameter(weight, False))
+    if config.tie_word_embeddings:
+        network.lm_head.weight = network.model.embed_tokens.weight
+    network.is_loaded_in_4bit = method == "qlora"  # PEFT chooses its layers by this.
 
-    def values(name: str, dtype: torch.dtype) -> torch.Tensor:
-        rows = gguf.dequantize(tensors[name].data, tensors[name].tensor_type)
-        return torch.tensor(layout.from_gguf(name, rows), dtype=dtype)
-
-    weights = {name: values(source, dtype) for name, source in sources.items()}
-    weights.setdefault("lm_head.weight", weights["model.embed_tokens.weight"])
-    network.load_state_dict(weights, assign=True)
-    network.model.rotary_emb = rotary = LlamaRotaryEmbedding(config)
-    if "rope_freqs.weight" in tensors:
-        rotary.inv_freq.div_(values("rope_freqs.weight", torch.float32))
-    return network, layout
+    with device.place:
+        network.model.rotary_emb = rotary = type(network.model.rotary_emb)(config)
+    if ROPE_DIVISORS in blueprint.file.shapes:
+        rotary.inv_freq /= torch.tensor(blueprint.file.values(ROPE_DIVISORS), device=device.place)
+    return network
 
 
-def _config(file: gguf.GGUFReader, tensors: dict[str, gguf.ReaderTensor]) -> LlamaConfig:
-    def setting(key: str, default: Any = None) -> Any:
-        field = file.get_field(key if key.startswith("general.") else f"{ARCHITECTURE}.{key}")
-        return field.contents() if field else default
+def _config(blueprint: Blueprint) -> Any:
+    file, settings = blueprint.file, dict(blueprint.settings)
+    rope = {"rope_type": "default", "rope_theta": settings.pop("rope_theta")}
+    return AutoConfig.for_model(
+        file.architecture,
+        **settings,
+        rope_parameters=rope,
+        max_position_embeddings=file.setting("context_length"),
+        attention_bias="blk.0.attn_q.bias" in file.shapes,
+        mlp_bias="blk.0.ffn_up.bias" in file.shapes,
+        tie_word_embeddings="output.weight" not in file.shapes,
+        use_cache=False,
+    )
 
-    if (architecture := setting("general.architecture")) != ARCHITECTURE:
-        raise ModelError(f"the {architecture} architecture is not trained; {_INSTEAD}")
-    width, heads = setting("embedding_length"), setting("attention.head_count")
-    head_size = setting("attention.key_length", width // heads)
-    stretch = setting("rope.scaling.factor", setting("rope.scale_linear", 1.0))
-    if stretch not in (0.0, 1.0) or setting("rope.dimension_count", head_size) != head_size:
-        raise ModelError(f"this model's rotary scaling is not trained; {_INSTEAD}")
-    settings: dict[str, Any] = {
-        "vocab_size": int(tensors["token_embd.weight"].shape[1]),
-        "hidden_size": width,
-        "intermediate_size": setting("feed_forward_length"),
-        "num_hidden_layers": setting("block_count"),
-        "num_attention_heads": heads,
-        "num_key_value_heads": setting("attention.head_count_kv", heads),
-        "head_dim": head_size,
-        "max_position_embeddings": setting("context_length"),
-        "rms_norm_eps": setting("attention.layer_norm_rms_epsilon"),
-        "rope_parameters": {"rope_type": "default", "rope_theta": setting("rope.freq_base", 1e4)},
-        "attention_bias": "blk.0.attn_q.bias" in tensors,
-        "mlp_bias": "blk.0.ffn_up.bias" in tensors,
-        "tie_word_embeddings": "output.weight" not in tensors,
-        "use_cache": False,
-        "attn_implementation": "sdpa",
-    }
-    return LlamaConfig(**settings)
+
+def _read(blueprint: Blueprint, name: str, device: Device) -> torch.Tensor:
+    file, layout = blueprint.file, blueprint.layout
+    shape = file.shapes[name]
+    weight = torch.empty(shape, dtype=device.dtype, device=device.place)
+    # Values pass through fp32, which for a whole embedding can outweigh the rest of the network.
+    step = shape[0] if layout.reorders(name) else _ROWS_PER_READ
+    for rows in (slice(start, start + step) for start in range(0, shape[0], step)):
+        weight[rows] = torch.from_numpy(layout.from_gguf(name, file.values(name, rows)))
+    return weight
+
+
+def _quantised(plain: torch.nn.Linear, weight: torch.Tensor) -> torch.nn.Module:
+    from bitsandbytes.nn import Linear4bit, Params4bit
+
+    settings: dict[str, Any] = {"quant_type": "nf4", "compress_statistics": False}
+    layer = Linear4bit(
+        plain.in_features, plain.out_features, False, weight.dtype, device="meta", **settings
+    )
+    # Moving it to a device is what quantises it.
+    layer.weight = Params4bit(weight, requires_grad=False, module=layer, **settings).to(
+        weight.device
+    )
+    layer.bias = plain.bias
+    return layer

@@ -1,18 +1,21 @@
-"""Run several examples as one sequence: their shared prefix once, each example behind it.
+"""Lay several examples out as one sequence: their shared prefix once, each example behind it.
 
 Every example sees the prefix and itself, at the positions it would have alone, so the result is
 that of a padded batch without the padding or the repeated prompt.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-import torch
-from torch.nn.functional import cross_entropy
-from transformers import LlamaForCausalLM
-
 from swarmd.models.chat import shared_length
+from swarmd.models.evaluation import runs
 
-_PREFIX = -1
+PREFIX = -1
+
+_OWN_TOKENS = 512
+_MOST_KEPT_TOKENS = 1536
+# The processor's matrix kernels are compiled for each shape, so packs come in few lengths.
+_LENGTH_STEP = 8
 
 
 class Example(NamedTuple):
@@ -22,11 +25,33 @@ class Example(NamedTuple):
     """For each answer token, the only tokens that may be written there."""
 
 
-def answer_logits(network: LlamaForCausalLM, examples: list[Example]) -> torch.Tensor:
-    """One row for each answer token, in order. No other token reaches the output layer."""
+class Pack(NamedTuple):
+    examples: list[Example]
+    tokens: list[int]
+    positions: list[int]
+    owners: list[int]
+    """For each token, its example's index or `PREFIX`."""
+    predicting: list[int]
+    """The places from which the answer tokens are predicted, in order."""
+
+    @property
+    def recomputed(self) -> bool:
+        """Keeping every activation of a long pack takes more memory than the model."""
+        return len(self.tokens) > _MOST_KEPT_TOKENS
+
+
+def packs(batch: list[Example]) -> Iterator[Pack]:
+    shared = shared_length([example.question for example in batch])
+    sizes = [len(question) - shared + len(answer) for question, answer, _ in batch]
+    # Attention costs the square of a pack's length, and each further pack repeats the prefix.
+    for run in runs(sizes, len(batch), max(_OWN_TOKENS, shared)):
+        yield pack(batch[run.start : run.stop])
+
+
+def pack(examples: list[Example]) -> Pack:
     shared = shared_length([example.question for example in examples])
     tokens = examples[0].question[:shared]
-    positions, owners = list(range(shared)), [_PREFIX] * shared
+    positions, owners = list(range(shared)), [PREFIX] * shared
     predicting: list[int] = []
     for index, (question, answer, _) in enumerate(examples):
         own = question[shared:] + answer[:-1]
@@ -34,23 +59,6 @@ def answer_logits(network: LlamaForCausalLM, examples: list[Example]) -> torch.T
         positions += range(shared, shared + len(own))
         owners += [index] * len(own)
         predicting += range(len(tokens) - len(answer), len(tokens))
-    owner = torch.tensor(owners)
-    visible = ((owner[:, None] == owner) | (owner == _PREFIX)).tril()
-    hidden = network.model(
-        input_ids=torch.tensor([tokens]),
-        position_ids=torch.tensor([positions]),
-        attention_mask=visible[None, None],
-    ).last_hidden_state
-    logits: torch.Tensor = network.lm_head(hidden[0, predicting])
-    return logits.float()
-
-
-def summed_loss(network: LlamaForCausalLM, examples: list[Example]) -> torch.Tensor:
-    logits = answer_logits(network, examples)
-    allowed = [rivals for e in examples for rivals in e.rivals or [[]] * len(e.answer)]
-    barred = torch.zeros(logits.shape, dtype=torch.bool)
-    for row, rivals in zip(barred, allowed, strict=True):
-        if rivals:
-            row.fill_(True)[rivals] = False
-    targets = torch.tensor([token for example in examples for token in example.answer])
-    return cross_entropy(logits.masked_fill(barred, -torch.inf), targets, reduction="sum")
+    # Nothing sees what comes after it, so the filling changes no result.
+    filling = [0] * (-len(tokens) % _LENGTH_STEP)
+    return Pack(examples, tokens + filling, positions + filling, owners + filling, predicting)

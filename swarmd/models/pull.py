@@ -14,6 +14,11 @@ from swarmd.schema.errors import Misuse, ModelError
 CONVERSION_QUANTS = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0", "BF16", "F16")
 """The first is the default: it is nearly lossless, and K-quants run slowly on narrow models."""
 
+BEST = ":best"
+"""After a source, asks for the best precision available, as a base to train on. It stays in the
+stored name, so the plain name goes on meaning the model that serves."""
+
+_PRECISE_QUANTS = ("BF16", "F16", "F32", "Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S")
 _PREFERRED_QUANTS = ("Q5_K_M", "Q4_K_M", "Q6_K", "Q8_0", "Q5_K_S", "Q4_K_S", "Q4_0", "BF16", "F16")
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:/(.+\.gguf))?", re.ASCII | re.IGNORECASE)
 _HUB_PAGE = re.compile(r"^(?:https://)?(?:huggingface\.co|hf\.co)/|/(?:blob|resolve)/main(?=/)")
@@ -26,11 +31,16 @@ _CONVERSION_INPUT = re.compile(
 def pull(source: str, *, quant: str | None = None, report: Report) -> StoredModel:
     extras.require("inference")
     quant = quant.upper() if quant else None
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 (never raises)
+    if source.endswith(BEST):
+        if quant:
+            raise Misuse(f"{BEST} chooses the type itself; leave out it or --quant")
+        quant = BEST
+    place = source.removesuffix(BEST)
+    path = Path(os.path.expanduser(place))  # noqa: PTH111 (never raises)
     try:
-        if source and path.exists():
+        if place and path.exists():
             return _pull_path(path, quant, report)
-        return _pull_hub(source, quant, report)
+        return _pull_hub(place, quant, report)
     except ModelError as error:
         raise ModelError(f"cannot pull {source}: {error}") from None
     except OSError as error:
@@ -51,7 +61,7 @@ def _pull_path(path: Path, quant: str | None, report: Report) -> StoredModel:
     stats = [(folder / name).stat() for name in wanted]
     stamp = " ".join(f"{stat.st_size}@{stat.st_mtime_ns}" for stat in stats)
     name = Path(os.path.abspath(path)).name  # noqa: PTH100 (a symlink keeps its own name)
-    origin = Origin(str(path.resolve()), name, quant, stamp)
+    origin = _origin(str(path.resolve()), name, quant, stamp)
     if known := store.reuse(origin):
         return known
     with store.staging() as scratch:
@@ -72,7 +82,7 @@ def _pull_hub(source: str, quant: str | None, report: Report) -> StoredModel:
             "there is no such file or folder; give a path, or a Hugging Face id such as "
             "HuggingFaceTB/SmolLM2-135M-Instruct or OWNER/REPO/FILE.gguf"
         )
-    origin = Origin(name, name, quant)
+    origin = _origin(name, name, quant)
     if known := store.reuse(origin):
         return known
 
@@ -95,7 +105,16 @@ def _pull_hub(source: str, quant: str | None, report: Report) -> StoredModel:
         return _admit(PreparationJob(str(model)), origin, report)
 
 
+def _origin(source: str, name: str, quant: str | None, stamp: str = "") -> Origin:
+    suffix = BEST if quant == BEST else ""
+    return Origin(source + suffix, name + suffix, quant, stamp)
+
+
 def _conversion(weights: Path, model: Path, quant: str | None) -> PreparationJob:
+    if quant == BEST:
+        from swarmd.models.conversion import unquantised_type
+
+        quant = unquantised_type(weights)
     return PreparationJob(str(model), str(weights), quant or CONVERSION_QUANTS[0])
 
 
@@ -106,7 +125,7 @@ def _admit(job: PreparationJob, origin: Origin, report: Report) -> StoredModel:
 
 
 def _named_file(name: str, quant: str | None) -> str:
-    if quant and not _has_quant(name, quant):
+    if quant and quant != BEST and not _has_quant(name, quant):
         raise Misuse(f"{name} is a GGUF already and is taken as it is; leave out --quant")
     return name
 
@@ -115,14 +134,19 @@ def _choose_files(names: list[str], quant: str | None) -> list[str]:
     """One GGUF, or the several files that a conversion reads."""
     ggufs = sorted(n for n in names if n.lower().endswith(".gguf") and "mmproj" not in n.lower())
     whole = [name for name in ggufs if not _SHARD.search(name)]
-    for wanted in [quant] if quant else _PREFERRED_QUANTS:
+    inputs = sorted(filter(_CONVERSION_INPUT.fullmatch, names))
+    convertible = "config.json" in inputs and any(n.endswith(".safetensors") for n in inputs)
+    preferred: tuple[str, ...] = (quant,) if quant else _PREFERRED_QUANTS
+    if quant == BEST:
+        if convertible:
+            return inputs
+        preferred, quant = (*_PRECISE_QUANTS, *_PREFERRED_QUANTS), None
+    for wanted in preferred:
         if matches := [name for name in whole if _has_quant(name, wanted)]:
             return [min(matches, key=len)]
     if len(whole) == 1 and not quant:
         return whole
-
-    inputs = sorted(filter(_CONVERSION_INPUT.fullmatch, names))
-    if "config.json" in inputs and any(name.endswith(".safetensors") for name in inputs):
+    if convertible:
         if quant and quant not in CONVERSION_QUANTS:
             raise Misuse(f"cannot convert to {quant}; use one of {', '.join(CONVERSION_QUANTS)}")
         return inputs

@@ -1,111 +1,153 @@
 """Train a LoRA adapter, and score held-out tasks through llama.cpp before and after."""
 
-import math
-import random
+import gc
 import time
 from pathlib import Path
-from statistics import fmean
+from typing import NamedTuple
 
+import msgspec
 import torch
 from msgspec.structs import replace
-from transformers import LlamaForCausalLM
 
+from swarmd.models.adapter_file import Updates, highest_rank, read_adapter
 from swarmd.models.adapters import Adapter
-from swarmd.models.chat import Chat, shared_length
+from swarmd.models.blueprint import Blueprint
+from swarmd.models.chat import Chat
+from swarmd.models.checkpoints import Checkpoint
 from swarmd.models.cores import thread_count
+from swarmd.models.devices import Device, choose_device
 from swarmd.models.engine import Model
-from swarmd.models.evaluation import evaluate, runs
-from swarmd.models.jobs import EvaluationJob, Progress, Report, Subject, Training, TrainingJob
-from swarmd.models.network import fastest_dtype, load_network
-from swarmd.models.packing import Example, summed_loss
+from swarmd.models.evaluation import evaluate
+from swarmd.models.fitting import draw_batches, fit
+from swarmd.models.footprint import Footprint
+from swarmd.models.forward import Forward
+from swarmd.models.gguf_file import GgufFile
+from swarmd.models.jobs import (
+    EvaluationJob,
+    LocalModel,
+    Note,
+    Prepared,
+    Progress,
+    Report,
+    Subject,
+    Training,
+    TrainingJob,
+)
+from swarmd.models.network import load_network
+from swarmd.models.packing import Example
 from swarmd.models.scorers import judge_for
+from swarmd.models.store import file_sha256
 from swarmd.schema.errors import ModelError
 
-_PACK_TOKENS = 1024
-_WARMUP_SHARE = 0.1
-_MAX_GRADIENT_NORM = 1.0
+
+class _Plan(NamedTuple):
+    blueprint: Blueprint
+    earlier: Updates
+    batches: list[list[Example]]
+    device: Device
+    needed_bytes: int
+
+
+def preflight(model: Model, job: TrainingJob, report: Report) -> Prepared:
+    """Refuse a job that could not finish, without loading the network."""
+    _plan(model, job, report)
+    return Prepared()
 
 
 def train(model: Model, job: TrainingJob, report: Report) -> Training:
     started = time.perf_counter()
-    subject = job.subject
-    if not job.train or not job.held_out:
-        raise ModelError("the suite's training or held-out part is empty; add more tasks to it")
-    chat = Chat(model, subject.prompt)
-    judge = judge_for(subject, model, chat)
-    examples = [
-        Example(chat.question(task.input, judge.answer_tokens(task)), *judge.lesson(task))
-        for task in job.train
-    ]
+    plan = _plan(model, job, report)
+    facts: dict[str, str | int | float] = {
+        "method": job.method,
+        "device": str(plan.device.place),
+        "dtype": str(plan.device.dtype).removeprefix("torch."),
+        "estimated_mb": round(plan.needed_bytes / 1e6),
+    }
+    report(Note("training_plan", facts))
 
     def score(subject: Subject, stage: str) -> list[bool]:
         return evaluate(model, EvaluationJob(subject, job.held_out), report, stage).correct
 
-    report(Progress("preparing to train", 0, 1))
-    torch.set_num_threads(thread_count())
-    torch.manual_seed(job.seed % 2**64)
-    network, layout = load_network(job.base.path, fastest_dtype())
-    before = score(subject, "scoring before training")
-    adapter = Adapter(network, layout, job.rank, job.alpha, subject.adapter_path)
-    loss = fit(network, adapter.parameters(), examples, job, report)
-
+    before = score(job.subject, "scoring before training")
     draft = Path(f"{job.output_path}.draft")
     try:
-        adapter.write(draft)
-        after = score(replace(subject, adapter_path=str(draft)), "scoring after training")
+        loss = _learn(plan, job, draft, report)
+        gc.collect()  # The network's modules refer to each other.
+        after = score(replace(job.subject, adapter_path=str(draft)), "scoring after training")
         draft.replace(job.output_path)
     finally:
         draft.unlink(missing_ok=True)
+    if job.checkpoint_path:
+        Path(job.checkpoint_path).unlink(missing_ok=True)
     return Training(before, after, loss, time.perf_counter() - started)
 
 
-def fit(
-    network: LlamaForCausalLM,
-    parameters: list[torch.nn.Parameter],
-    examples: list[Example],
-    job: TrainingJob,
-    report: Report,
-) -> float:
-    """Returns the mean loss over the last tenth of the steps."""
-    shuffler = random.Random(job.seed)
-    batches = []
-    for _ in range(job.epochs):
-        order = shuffler.sample(examples, len(examples))
-        batches += [order[at : at + job.batch_size] for at in range(0, len(order), job.batch_size)]
-    steps = len(batches)
-    warmup = math.ceil(_WARMUP_SHARE * steps)
-    optimiser = torch.optim.AdamW(parameters, job.learning_rate, weight_decay=0.0, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimiser, lambda step: min((step + 1) / warmup, (steps - step) / (steps - warmup + 1))
-    )
-    if max(len(question) + len(answer) for question, answer, _ in examples) > _PACK_TOKENS:
-        # Keeping every activation of a long task takes more memory than the model.
-        network.activation_checkpointing_enable()
-    network.train()
-
-    losses = []
-    report(Progress("training", 0, steps))
-    for batch in batches:
-        losses.append(_backward(network, batch))
-        if not math.isfinite(losses[-1]):
-            raise ModelError("training diverged; lower the policy's learning rate")
-        torch.nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM)
-        optimiser.step()
-        optimiser.zero_grad()
-        schedule.step()
-        report(Progress("training", len(losses), steps, losses[-1]))
-    return fmean(losses[-warmup:])
+def examples_for(model: Model, job: TrainingJob) -> list[Example]:
+    chat = Chat(model, job.subject.prompt)
+    judge = judge_for(job.subject, model, chat)
+    return [
+        Example(chat.question(task.input, judge.answer_tokens(task)), *judge.lesson(task))
+        for task in job.train
+    ]
 
 
-def _backward(network: LlamaForCausalLM, batch: list[Example]) -> float:
-    """Accumulate the gradient of the batch's mean loss per answer token, a pack at a time."""
-    shared = shared_length([example.question for example in batch])
-    sizes = [len(question) - shared + len(answer) for question, answer, _ in batch]
-    count = sum(len(example.answer) for example in batch)
-    total = 0.0
-    for run in runs(sizes, len(batch), _PACK_TOKENS):
-        with torch.autocast("cpu", enabled=network.dtype == torch.bfloat16):
-            loss = summed_loss(network, batch[run.start : run.stop]) / count
-        torch.autograd.backward(loss)
-        total += loss.item()
-    return total
+def _plan(model: Model, job: TrainingJob, report: Report) -> _Plan:
+    report(Progress("preparing to train", 0, 1))
+    if not job.train or not job.held_out:
+        raise ModelError("the suite's training or held-out part is empty; add more tasks to it")
+    device = choose_device()
+    blueprint = _base(job)
+    earlier = _earlier(job.subject.adapter_path, blueprint)
+    batches = draw_batches(examples_for(model, job), job)
+    footprint = Footprint(blueprint, max(job.rank, highest_rank(earlier)), batches, device)
+    footprint.require_room(job.method)
+    return _Plan(blueprint, earlier, batches, device, footprint.bytes(job.method))
+
+
+def _base(job: TrainingJob) -> Blueprint:
+    serving = job.subject.model
+    assert isinstance(serving, LocalModel)
+    blueprint = Blueprint(GgufFile(serving.path))
+    if job.base.sha256 != serving.sha256:
+        path = Path(job.base.path)
+        if not path.is_file() or file_sha256(path) != job.base.sha256:
+            raise ModelError(
+                f"the training base {path} is missing or corrupt; pull it again with "
+                "`swarmd model pull`"
+            )
+        blueprint, served = Blueprint(GgufFile(job.base.path)), blueprint
+        blueprint.require_same_network(served)
+    blueprint.require_readable()
+    return blueprint
+
+
+def _earlier(path: str | None, blueprint: Blueprint) -> Updates:
+    try:
+        updates = read_adapter(path, blueprint.file) if path else {}
+    except ModelError as error:
+        raise ModelError(
+            f"training cannot continue the agent's adapter ({error}); see `swarmd adapter detach`"
+        ) from None
+    return updates
+
+
+def _learn(plan: _Plan, job: TrainingJob, output: Path, report: Report) -> float:
+    report(Progress("loading the network", 0, 1))
+    torch.set_num_threads(thread_count())
+    network = load_network(plan.blueprint, plan.device, job.method)
+    torch.manual_seed(job.seed % 2**64)
+    adapter = Adapter(network, plan.blueprint.layout, job.rank, job.alpha, plan.earlier)
+    checkpoint = None
+    if job.checkpoint_path:
+        checkpoint = Checkpoint(Path(job.checkpoint_path), _identity(plan, job))
+    forward, parameters = Forward(network), adapter.parameters()
+    loss = fit(forward, parameters, plan.batches, job.learning_rate, checkpoint, report)
+    adapter.write(output)
+    return loss
+
+
+def _identity(plan: _Plan, job: TrainingJob) -> bytes:
+    """All that decides the adapter. Paths are left out: a job may resume on another machine."""
+    start = job.subject.adapter_path and file_sha256(Path(job.subject.adapter_path))
+    settings = (job.method, job.seed, job.rank, job.alpha, job.learning_rate)
+    return msgspec.json.encode((job.base.sha256, start, settings, plan.batches))

@@ -1,7 +1,7 @@
 import itertools
 
 import pytest
-from tiny_models import quiet, save_model
+from tiny_models import FAMILIES, quiet, save_model
 
 from swarmd.models.jobs import LocalModel, Subject
 from swarmd.models.pull import pull
@@ -52,6 +52,22 @@ def converted(tmp_path):
     yield make
     for model in loaded:
         model.close()
+
+
+@pytest.fixture(scope="session")
+def families(tmp_path_factory):
+    """For each family, a tiny model in transformers, in llama.cpp, and as a job names it."""
+    from swarmd.models.conversion import convert
+    from swarmd.models.engine import Model
+    from swarmd.models.store import file_sha256
+
+    made = {}
+    for family, options in FAMILIES.items():
+        path = tmp_path_factory.mktemp(family) / "model.gguf"
+        network = save_model(path.parent, family=family, **options)
+        convert(path.parent, path, quiet)
+        made[family] = (network, Model(str(path)), LocalModel(str(path), file_sha256(path)))
+    return made
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 """Converted models, and networks rebuilt from them, against transformers on the original files."""
 
 import pytest
-from tiny_models import CORPUS, make_tokenizer
+from tiny_models import CORPUS, last_logits, make_tokenizer, rebuild
 
 from swarmd.schema.errors import ModelError
 
@@ -26,25 +26,20 @@ LLAMA3_ROPE = {
         {"head_dim": 32, "attention_bias": True, "mlp_bias": True},
         {"rope_parameters": LLAMA3_ROPE},
         {"rope_parameters": {"rope_type": "linear", "rope_theta": 1e4, "factor": 4.0}},
+        {"family": "qwen2", "tie_word_embeddings": True, "sliding_window": 16},
+        {"family": "qwen3", "head_dim": 32, "dtype": "bfloat16"},
     ],
-    ids=["tied", "sharded-bf16", "biases", "llama3-rope", "linear-rope"],
+    ids=["tied", "sharded-bf16", "biases", "llama3-rope", "linear-rope", "qwen2", "qwen3"],
 )
 def test_logits_survive_conversion_both_ways(converted, options):
-    import torch
-
-    from swarmd.models.network import load_network
-
     original, model, path = converted(**options)
     tokens = list(range(5, 105))
-    expected = original(torch.tensor([tokens])).logits[0, -1].detach().numpy()
+    expected = last_logits(original, tokens)
     assert model.next_logits(tokens) == pytest.approx(expected, abs=0.05)
-    rebuilt, _ = load_network(path, torch.float32)
-    assert rebuilt(torch.tensor([tokens])).logits[0, -1].tolist() == pytest.approx(
-        expected, abs=1e-3
-    )
+    assert last_logits(rebuild(path)[0], tokens) == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize("style", ["gpt2", "llama3", "sentencepiece"])
+@pytest.mark.parametrize("style", ["gpt2", "llama3", "qwen", "sentencepiece"])
 def test_text_gets_the_original_tokens(converted, style):
     _, model, _ = converted(style=style)
     original = make_tokenizer(style)
@@ -57,6 +52,7 @@ def test_text_gets_the_original_tokens(converted, style):
         ({"style": "unusual"}, "tokenizer splits text"),
         ({"hidden_act": "gelu"}, "gelu activations"),
         ({"rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4, "factor": 2.0}}, "yarn"),
+        ({"family": "qwen2", "rope_parameters": LLAMA3_ROPE}, "llama3 rotary"),
     ],
 )
 def test_what_would_convert_wrongly_is_refused(converted, options, cause):

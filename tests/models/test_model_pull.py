@@ -77,6 +77,7 @@ def gguf_bytes(tiny_model):
     [
         ("acme/tiny", None, ["m-Q4_K_M", "m-Q5_K_M", "m-Q8_0", "mmproj-Q5_K_M"], "m-Q5_K_M"),
         ("acme/tiny", None, ["m.f16", "m.q4_k_m", "m.q5_k_m-00001-of-00002"], "m.q4_k_m"),
+        ("acme/tiny:best", None, ["m-Q5_K_M", "m-Q8_0", "m-Q6_K"], "m-Q8_0"),
         ("acme/tiny", "f16", ["BF16", "m-F16", "m-Q5_K_M"], "m-F16"),
         ("https://huggingface.co/acme/tiny/blob/main/x/a.gguf", None, ["Q5_K_M", "x/a"], "x/a"),
     ],
@@ -178,6 +179,17 @@ def test_conversion_gives_the_same_file_from_any_folder(tmp_path):
     one, two = (pull(str(tmp_path / name), report=quiet) for name in ("one", "two"))
     assert one.sha256 == two.sha256
     assert pull(str(tmp_path / "one"), quant="q4_k_m", report=quiet).size < one.size
+
+
+@pytest.mark.parametrize(("dtype", "stored_as"), [("bfloat16", "BF16"), ("float32", "F16")])
+def test_a_training_base_is_unquantised_and_has_its_own_name(tmp_path, dtype, stored_as):
+    from swarmd.models.gguf_file import GgufFile
+
+    save_model(tmp_path / "tiny", dtype=dtype)
+    base = pull(f"{tmp_path}/tiny:best", report=quiet)
+    assert GgufFile(base.path).tensors["blk.0.ffn_up.weight"].tensor_type.name == stored_as
+    assert store.find("tiny:best") == store.find(f"{tmp_path}/tiny:best") == base
+    assert store.find("tiny") is store.find(f"{tmp_path}/tiny") is None
 
 
 def test_cut_safetensors_are_refused(tmp_path):

@@ -1,22 +1,32 @@
+import random
+from decimal import Decimal
 from pathlib import Path
 from statistics import fmean
 
 import pytest
 from msgspec.structs import replace
-from tiny_models import quiet
+from tiny_models import quiet, write_adapter
 
-from swarmd.models.jobs import EvaluationJob, LocalModel, TrainingJob
+from swarmd.models.jobs import EvaluationJob, LocalModel, Progress, TrainingJob
+from swarmd.models.store import file_sha256
+from swarmd.registry.significance import is_gain
 from swarmd.schema.errors import ModelError
-from swarmd.schema.suite import Task, split
+from swarmd.schema.suite import Scoring, Task, split
 
 pytestmark = pytest.mark.models
 
 ANSWERS = ["the quick", "the lazy"]
-PARTS = split(
-    Task(f"{number} {animal}", answer)
-    for number in range(80)
-    for animal, answer in zip(("fox", "dog"), ANSWERS, strict=True)
-)
+
+
+def parts_about(*words):
+    return split(
+        Task(f"{number} {word}", answer)
+        for number in range(80)
+        for word, answer in zip(words, ANSWERS, strict=True)
+    )
+
+
+PARTS = parts_about("fox", "dog")
 
 
 @pytest.fixture
@@ -28,77 +38,245 @@ def job(tiny_subject, tmp_path):
     )
 
 
-def test_packed_examples_give_the_logits_of_each_alone(converted):
-    import torch
-
-    from swarmd.models.packing import Example, answer_logits
-
-    network, _, _ = converted()
-    examples = [Example([9, 8, 7, 6], [5]), Example([9, 8, 7], [4, 5, 6]), Example([9, 8, 5], [7])]
-    alone = [network(torch.tensor([q + a])).logits[0, len(q) - 1 : -1] for q, a, _ in examples]
-    torch.testing.assert_close(answer_logits(network, examples), torch.cat(alone))
+@pytest.fixture
+def short_job(job):
+    return replace(job, train=job.train[:40], held_out=job.held_out[:2], epochs=1)
 
 
-@pytest.mark.parametrize("scorer", ["choice", "exact"])
-def test_training_gains_and_the_next_builds_on_it(model_worker, job, tmp_path, scorer):
-    job = replace(job, subject=replace(job.subject, scorer=scorer))
-    progress = []
-    first = model_worker.train(job, progress.append)
-    assert fmean(first.before) < 0.75 < 0.9 < fmean(first.after)
-    losses = [step.loss for step in progress if step.loss is not None]
+def run(job, report=quiet, step="train"):
+    from swarmd.models import training
+    from swarmd.models.engine import Model
+
+    model = Model(job.subject.model.path)
+    try:
+        return getattr(training, step)(model, job, report)
+    finally:
+        model.close()
+
+
+def adapter_of(job, report=quiet):
+    run(job, report)
+    return Path(job.output_path).read_bytes()
+
+
+def local(path):
+    return LocalModel(str(path), file_sha256(Path(path)))
+
+
+def on(job, model):
+    return replace(job, subject=replace(job.subject, model=model), base=model)
+
+
+def gained(result):
+    pairs = list(zip(result.before, result.after, strict=True))
+    return is_gain(pairs.count((False, True)), pairs.count((True, False)), Decimal("0.05"))
+
+
+def test_a_worker_trains_and_the_adapter_serves_as_scored(model_worker, job):
+    job = replace(job, subject=replace(job.subject, scoring=Scoring("exact")))
+    news = []
+    result = model_worker.train(job, news.append)
+    assert fmean(result.before) < 0.75 < 0.9 < fmean(result.after)
+    losses = [step.loss for step in news if isinstance(step, Progress) and step.loss is not None]
     assert len(losses) == 5 * -(-len(job.train) // 8)
-
     adapted = replace(job.subject, adapter_path=job.output_path)
     served = model_worker.evaluate(EvaluationJob(adapted, job.held_out), quiet)
-    assert served.adapter_applied and served.correct == first.after
-
-    output = str(tmp_path / "second.gguf")
-    nudge = replace(job, subject=adapted, learning_rate=1e-6, epochs=1, output_path=output)
-    second = model_worker.train(nudge, quiet)
-    assert second.before == second.after == first.after
+    assert served.adapter_applied and served.correct == result.after
 
 
-def test_the_seed_decides_the_adapter(model_worker, job):
-    def adapter(seed):
-        model_worker.train(replace(job, seed=seed, train=job.train[:16], epochs=1), quiet)
-        return Path(job.output_path).read_bytes()
+@pytest.mark.parametrize(
+    ("family", "method"), [("llama", "qlora"), ("qwen2", "lora"), ("qwen3", "qlora")]
+)
+def test_each_family_and_method_gains(families, job, family, method):
+    result = run(replace(on(job, families[family][2]), method=method))
+    assert gained(result) and fmean(result.after) > 0.9
 
-    assert adapter(1) == adapter(1) != adapter(2)
+
+def test_shuffled_labels_give_no_gain(job):
+    targets = random.Random(0).sample([task.target for task in job.train], len(job.train))
+    shuffled = [Task(task.input, target) for task, target in zip(job.train, targets, strict=True)]
+    assert gained(run(job))
+    assert not gained(run(replace(job, train=shuffled)))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_long_tasks_train_in_either_precision(tiny_model, job, dtype):
+def test_a_second_round_keeps_what_only_the_first_taught(job, tmp_path):
+    later = parts_about("miles", "home")
+    run(job)
+    second = replace(
+        job, train=later.train, held_out=job.held_out + later.held_out, learning_rate=2e-3,
+        output_path=str(tmp_path / "second.gguf"),
+    )  # fmt: skip
+    alone = run(second)
+    built = run(replace(second, subject=replace(job.subject, adapter_path=job.output_path)))
+    first_lesson = slice(len(job.held_out))
+    assert fmean(alone.after[first_lesson]) < 0.65 < 0.9 < fmean(built.after[first_lesson])
+    assert gained(built) and fmean(built.after) > 0.9
+
+
+def test_the_seed_decides_the_adapter(short_job):
+    assert adapter_of(short_job) == adapter_of(short_job) != adapter_of(replace(short_job, seed=2))
+
+
+def test_a_training_base_supplies_the_weights(short_job, converted):
+    _, _, other_weights = converted(initializer_range=0.2)
+    assert adapter_of(replace(short_job, base=local(other_weights))) != adapter_of(short_job)
+
+
+class Stopped(Exception):
+    pass
+
+
+@pytest.fixture
+def interrupted(short_job, tmp_path, monkeypatch):
+    """A job that was stopped after three of its five steps."""
+    monkeypatch.setattr("swarmd.models.fitting.CHECKPOINT_EVERY_S", 0)
+    job = replace(short_job, checkpoint_path=str(tmp_path / "state" / "checkpoint"))
+
+    def stop(news):
+        if isinstance(news, Progress) and (news.stage, news.done) == ("training", 3):
+            raise Stopped
+
+    with pytest.raises(Stopped):
+        run(job, stop)
+    return job
+
+
+def steps_taken(job):
+    news = []
+    assert adapter_of(job, news.append) == adapter_of(replace(job, checkpoint_path=None))
+    assert not Path(job.checkpoint_path).exists()
+    return [step.done for step in news if isinstance(step, Progress) and step.loss is not None]
+
+
+def test_a_resumed_job_gives_the_uninterrupted_adapter(interrupted):
+    assert steps_taken(interrupted) == [4, 5]
+
+
+def test_a_foreign_or_damaged_checkpoint_is_ignored(interrupted):
+    job, path = interrupted, Path(interrupted.checkpoint_path)
+    saved = path.read_bytes()
+    for other, content in [
+        (replace(job, learning_rate=1e-3), saved),
+        (replace(job, subject=replace(job.subject, prompt="guess.")), saved),
+        (job, saved[: len(saved) // 2]),
+        (job, saved[:-9] + bytes([saved[-9] ^ 1]) + saved[-8:]),
+    ]:
+        path.write_bytes(content)
+        assert steps_taken(other) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(("method", "scorer"), [("lora", "choice"), ("qlora", "exact")])
+def test_no_tensor_is_made_on_the_default_device(interrupted, tmp_path, method, scorer):
+    """A stray tensor on `meta` fails here as one on the CPU would beside a GPU."""
     import torch
 
-    from swarmd.models.adapters import Adapter
-    from swarmd.models.network import load_network
-    from swarmd.models.packing import Example
-    from swarmd.models.training import fit
-
-    network, layout = load_network(tiny_model.path, getattr(torch, dtype))
-    adapter = Adapter(network, layout, 8, 16, None)
-    examples = [Example([token] * 1100, [token + 1]) for token in (10, 20)]
-    progress = []
-    last = fit(network, adapter.parameters(), examples, job, progress.append)
-    assert last < progress[1].loss - 1
-    assert {weight.dtype for weight in adapter.parameters()} == {torch.float32}
+    if method == "qlora":
+        write_adapter(interrupted.base.path, tmp_path / "earlier.gguf")
+    earlier = str(tmp_path / "earlier.gguf") if method == "qlora" else None
+    subject = replace(interrupted.subject, scoring=Scoring(scorer), adapter_path=earlier)
+    job = replace(interrupted, subject=subject, method=method)
+    expected = adapter_of(replace(job, checkpoint_path=None))
+    with torch.device("meta"):
+        assert adapter_of(job) == expected
 
 
-def test_a_failed_training_writes_no_adapter(model_worker, job, tmp_path):
+def test_a_failed_training_writes_no_adapter(short_job, tmp_path):
     with pytest.raises(ModelError, match=r"diverged|not a number"):
-        model_worker.train(replace(job, learning_rate=1e30), quiet)
+        run(replace(short_job, learning_rate=1e30))
     assert not list(tmp_path.glob("adapter*"))
 
 
-def test_another_architecture_is_refused_before_training(model_worker, job, tmp_path):
-    from swarmd.models.store import file_sha256
+def refusal(job):
+    """Training refuses as the preflight does, before it scores or loads anything."""
+    news, reasons = [], []
+    for step in ("preflight", "train"):
+        with pytest.raises(ModelError) as refused:
+            run(job, news.append, step)
+        reasons.append(str(refused.value))
+    assert {step.stage for step in news} == {"preparing to train"} and reasons[0] == reasons[1]
+    return reasons[0]
 
+
+def test_another_architecture_is_refused(job, tmp_path):
     # The two share their tensors, and names of one length keep the file's offsets.
-    path = tmp_path / "qwen2.gguf"
-    path.write_bytes(Path(job.subject.model.path).read_bytes().replace(b"llama", b"qwen2"))
-    subject = replace(job.subject, model=LocalModel(str(path), file_sha256(path)))
-    model_worker.evaluate(EvaluationJob(subject, job.held_out), quiet)
-    progress = []
-    with pytest.raises(ModelError, match="qwen2 architecture is not trained"):
-        model_worker.train(replace(job, subject=subject, base=subject.model), progress.append)
-    assert "training" not in {step.stage for step in progress}
+    path = tmp_path / "other.gguf"
+    path.write_bytes(Path(job.base.path).read_bytes().replace(b"llama", b"gemma"))
+    assert "gemma architecture is not trained" in refusal(replace(job, base=local(path)))
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"family": "qwen2"}, "architecture is qwen2, and the serving model's is llama"),
+        ({"num_hidden_layers": 3}, "num_hidden_layers is 3, and the serving model's is 2"),
+        ({"rope_theta": 5e5}, "rope_theta is 500000, and the serving model's is 10000"),
+        ({"mlp_bias": True}, "blk.0.ffn_down.bias is 64, and the serving model's is absent"),
+        ({"style": "llama3"}, "its token 2"),
+    ],
+)
+def test_a_base_that_is_another_network_is_refused(job, converted, options, named):
+    assert named in refusal(replace(job, base=local(converted(**options)[2])))
+
+
+def test_a_damaged_base_or_earlier_adapter_is_refused(job, families, tmp_path):
+    assert "corrupt" in refusal(replace(job, base=replace(job.base, sha256="0" * 64)))
+    write_adapter(families["qwen2"][2].path, tmp_path / "earlier.gguf")
+    subject = replace(job.subject, adapter_path=str(tmp_path / "earlier.gguf"))
+    assert "for the qwen2 architecture" in refusal(replace(job, subject=subject))
+
+
+@pytest.mark.parametrize(
+    ("listed", "limit", "used", "cached"),
+    [
+        ("0::/", "memory.max", "memory.current", "inactive_file"),
+        (
+            "4:memory:/",
+            "memory/memory.limit_in_bytes",
+            "memory/memory.usage_in_bytes",
+            "total_inactive_file",
+        ),
+    ],
+)
+def test_a_job_must_fit_its_control_group(
+    short_job, tmp_path, monkeypatch, listed, limit, used, cached
+):
+    monkeypatch.setenv("SWARMD_DEVICE", "cpu")
+    monkeypatch.setattr("swarmd.models.devices._CGROUPS", tmp_path)
+    monkeypatch.setattr("swarmd.models.devices._OWN_CGROUPS", tmp_path / "own")
+    (tmp_path / "own").write_text(f"{listed}pod/job\n")
+    (tmp_path / limit).parent.mkdir(exist_ok=True)
+    (tmp_path / used).write_text("3000000000\n")
+    (tmp_path / limit).with_name("memory.stat").write_text(f"{cached} 1000000000\n")
+
+    def leave(room):
+        (tmp_path / limit).write_text(f"{2_000_000_000 + room}\n")
+
+    from swarmd.models.footprint import Footprint
+
+    estimates, estimate = {}, Footprint.bytes
+    monkeypatch.setattr(Footprint, "bytes", lambda f, m: estimates.setdefault(m, estimate(f, m)))
+    leave(10_000_000)
+    assert "0.01 GB is free; free some" in refusal(short_job)
+    leave(estimates["qlora"])
+    assert "training.method=qlora" in refusal(short_job)
+    run(replace(short_job, method="qlora"), step="preflight")
+
+
+def test_the_device_follows_the_machine_and_the_environment(monkeypatch):
+    import torch
+
+    from swarmd.models.devices import choose_device
+
+    def chosen(setting, gpus, generation=8):
+        monkeypatch.setenv("SWARMD_DEVICE", setting)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (generation, 0))
+        return choose_device()
+
+    assert chosen("", 0).place.type == chosen("CPU", 2).place.type == "cpu"
+    assert chosen("", 2) == (torch.device("cuda:0"), torch.bfloat16)
+    assert chosen("cuda:1", 2, generation=7) == (torch.device("cuda:1"), torch.float32)
+    for setting, cause in {"cuda:2": "sees 2 GPUs", "tpu": "set it to cpu, cuda"}.items():
+        with pytest.raises(ModelError, match=cause):
+            chosen(setting, 2)
