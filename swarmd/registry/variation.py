@@ -48,8 +48,10 @@ def _endless(prompt: str, material: Material, seed: str) -> Iterator[Variant]:
         parts = _reworded(own, foreign, dice)
         if material.niche:
             parts["aimed at its niche"] = f"{_FOCUS}{material.niche}."
-        if dice[2] % 2 and 0 < len(material.choices) <= _MAX_LISTED_CHOICES:
-            parts["choices listed"] = f"{_FORMAT}{', '.join(material.choices)}."
+        if number % 4 != 3 and 0 < len(material.choices) <= _MAX_LISTED_CHOICES:
+            # Models lean toward a place in the list, so its order is worth varying too.
+            listed = sorted(material.choices, key=lambda c: sha256(dice + c.encode()).digest())
+            parts["choices listed"] = f"{_FORMAT}{', '.join(listed)}."
         examples = _examples(material, (0, 4, 8)[number % 3], dice.hex())
         if examples:
             shown = (f"Input: {task.input}\nAnswer: {task.target}" for task in examples)
@@ -61,9 +63,9 @@ def _endless(prompt: str, material: Material, seed: str) -> Iterator[Variant]:
 def _reworded(own: str, foreign: Sequence[str], dice: bytes) -> dict[str, str]:
     """The instructions, under a word on how they changed."""
     sentences = _sentences(own)
-    if dice[0] % 3 == 0 and len(sentences) > 1:
+    if dice[0] % 2 == 0 and len(sentences) > 1:
         return {"a sentence dropped": own.replace(sentences[dice[1] % len(sentences)], "").strip()}
-    if dice[0] % 3 == 1 and foreign:
+    if dice[0] % 4 < 3 and foreign:
         return {"a sentence borrowed": f"{own} {foreign[dice[1] % len(foreign)]}".strip()}
     return {"": own}
 
