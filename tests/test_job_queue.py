@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import cli, cli_json, until
 
-from swarmd.daemon import job_folders, losses, training
+from swarmd.daemon import job_folders, losses
 from swarmd.models.jobs import EvaluationJob, Program, Progress, Subject
 from swarmd.models.worker import Worker
 from swarmd.schema.errors import ModelError, Refused
@@ -107,10 +107,10 @@ def test_what_an_agent_that_is_gone_left_behind_is_cleared(swarm):
     report(swarm, "started")
     scratch = job_folders.of(swarm.hub / "swarmd", "agent") / "training-0123"
     scratch.mkdir(parents=True)
-    swarm.land("remove", {".swarm/agents/agent.toml": None})
-    training.tidy(swarm.client, "agent")
+    swarm.passed("remove", {".swarm/agents/agent.toml": None}, reverts="agent")
+    swarm.start()
+    until(lambda: not scratch.exists())
     assert swarm.client.agent("agent").training[0].outcome == "cancelled"
-    assert not scratch.exists()
 
 
 def test_the_daemon_runs_no_command(swarm, tmp_path):

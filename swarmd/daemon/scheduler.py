@@ -131,14 +131,20 @@ class Scheduler:
             begun = job_folders.owners(folder, training.SCRATCH_FOLDERS)
             untidy = [id_ for id_ in begun if any(training.leftovers(state, folder, id_))]
         for agent_id in untidy:
-            if claim := job_folders.claim(folder, agent_id):
-                with claim:
-                    training.tidy(self._client, agent_id)
+            self._tidy(agent_id)
         asked = wishes.Wishes(folder)
         for item, retry in list(self._retries.items()):
             wish = asked.about(item.owner, item.job, item.setup)
             if item not in jobs or (wish and wish.at > retry.failed_at):
                 self._note_failure(item, None)
+
+    def _tidy(self, agent_id: str) -> None:
+        try:
+            if claim := job_folders.claim(self._folder, agent_id):
+                with claim:
+                    training.tidy(self._client, agent_id)
+        except (SwarmError, OSError) as error:  # which must hold up no other agent's job
+            log.warning("tidying_failed", agent=agent_id, reason=str(error))
 
     def _start_what_fits(self) -> None:
         full: set[str | None] = set()

@@ -110,6 +110,8 @@ def cancel(client: SwarmConsensus, owner: str) -> list[str]:
         wishes.make(folder, owner, item.job, item.setup, wanted=False)
     give_up = time.monotonic() + _STOP_WAIT_S
     while (claim := job_folders.claim(folder, owner)) is None:
+        if (run := activity.read_run(folder, owner)) and run.due not in items:
+            return cancel(client, owner)  # that job ended first, and this one followed it
         if time.monotonic() > give_up:
             raise SwarmError(
                 f"the job of {owner} is cancelled, but the process that runs it does not answer;"

@@ -1,5 +1,6 @@
 """A hub whose agents run on the tiny model, and its jobs as another process sees them."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -38,10 +39,16 @@ def in_training(swarm, other_than=None):
     return until(stepping)
 
 
+def workers(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found += [process] * ("swarmd.models.worker_process" in process.cmdline())
+    return found
+
+
 def workers_under(pid):
-    children = psutil.Process(pid).children(recursive=True)
-    alive = (child for child in children if child.status() != psutil.STATUS_ZOMBIE)
-    return [child for child in alive if "swarmd.models.worker_process" in child.cmdline()]
+    return workers(psutil.Process(pid).children(recursive=True))
 
 
 def recorded_outcomes(swarm):

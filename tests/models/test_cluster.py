@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from job_support import in_training, recorded_outcomes, tiny_swarm, workers_under
+from job_support import in_training, recorded_outcomes, tiny_swarm, workers, workers_under
 from ray_cluster import AUTHENTICATION, Cluster, free_port
 from support import cli, cli_json, git, until
 
@@ -30,8 +30,7 @@ def cluster(monkeypatch):
 
 
 def busy(cluster):
-    nodes = cluster.nodes.items()
-    return {name: found for name, node in nodes if (found := workers_under(node.pid))}
+    return {name: found for name in cluster.nodes if (found := workers(cluster.processes(name)))}
 
 
 def test_jobs_run_side_by_side_and_outlive_a_machine(cluster, make_swarm, tiny_model, monkeypatch):
@@ -48,14 +47,12 @@ def test_jobs_run_side_by_side_and_outlive_a_machine(cluster, make_swarm, tiny_m
         cancel(swarm.client, agent_id)
 
     cluster.start_head()
-    cluster.wait_until_up()
     for name in MACHINES:
         cluster.start_machine(name)
-    cluster.wait_until_up()
     for agent_id in ("agent", "other"):
         retry(swarm.client, agent_id)
-    workers = until(lambda: len(found := busy(cluster)) == 2 and found)
-    assert not any("A_SECRET" in worker.environ() for [worker] in workers.values())
+    at_once = until(lambda: len(found := busy(cluster)) == 2 and found)
+    assert not any("A_SECRET" in worker.environ() for [worker] in at_once.values())
     until(lambda: all(agent.records for agent in swarm.client.agents()))
     assert workers_under(pid) == []
     for name in MACHINES:
