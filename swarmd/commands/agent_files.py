@@ -81,10 +81,11 @@ def add_agent(
 def _pulled(model: str, base: str | None) -> dict[str, str | None]:
     from swarmd.commands.models import pull_with_progress
     from swarmd.models import store
+    from swarmd.models.pull import BEST
 
     serving = store.find(model) or pull_with_progress(model, None)
     values: dict[str, str | None] = {"model": serving.name, "model_sha256": serving.sha256}
     if base is not None:
-        full = pull_with_progress(base, "BF16")
+        full = pull_with_progress(base.removesuffix(BEST) + BEST, None)
         values |= {"training_base_model": full.name, "training_base_sha256": full.sha256}
     return values

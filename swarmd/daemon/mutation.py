@@ -105,7 +105,7 @@ def _best_variant(
 ) -> tuple[Mutation, AgentFile] | None:
     with client.connection.view() as view:
         subject, parts = gather(client.connection, view, parent, report)
-        config, seed = view.state.config, f"{parent} {view.recorded.position.entry}"
+        config, seed = view.state.config, f"{parent} {view.recorded.position.entries}"
         file, settings = config.agents[parent], config.policy.evolution
         peers = [peer for peer in _present_and_proposed(view) if peer.swarm == file.swarm]
     held = Counter(peer.niche for peer in peers)
