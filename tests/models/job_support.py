@@ -28,11 +28,11 @@ def tiny_swarm(make_swarm, model, monkeypatch, agents, *settings):
     return swarm
 
 
-def in_training(swarm, other_than=None):
+def in_training(swarm, agent_id="agent", other_than=None):
     """Waits for a training step in a run that is not `other_than`."""
 
     def stepping():
-        running = list_jobs(swarm.client).running
+        running = [job for job in list_jobs(swarm.client).running if job.agent_id == agent_id]
         found = [job for job in running if job.progress and job.progress.loss is not None]
         return next((job for job in found if job.started_at != other_than), None)
 

@@ -1,15 +1,17 @@
 """Jobs on a real Ray cluster of a head and two machines."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from job_support import in_training, recorded_outcomes, tiny_swarm, workers, workers_under
 from ray_cluster import AUTHENTICATION, Cluster, free_port
 from support import cli, cli_json, git, until
 
 from swarmd.models import cluster_files, extras
-from swarmd.models.cluster import ClusterWorker
+from swarmd.models.cluster import WAITING_FOR_ROOM, ClusterWorker
 from swarmd.models.jobs import EvaluationJob, Program, Subject
 from swarmd.models.store import file_sha256
 from swarmd.schema.errors import MissingExtra, ModelError
@@ -29,12 +31,19 @@ def cluster(monkeypatch):
     cluster.close()
 
 
-def busy(cluster):
-    return {name: found for name in cluster.nodes if (found := workers(cluster.processes(name)))}
+def trainers(cluster):
+    """By machine. Only a worker that trains loads torch."""
+    found = {}
+    for name in MACHINES:
+        for worker in workers(cluster.processes(name)):
+            with suppress(psutil.Error):
+                if any("libtorch" in mapped.path for mapped in worker.memory_maps()):
+                    found[name] = worker
+    return found
 
 
 def test_jobs_run_side_by_side_and_outlive_a_machine(cluster, make_swarm, tiny_model, monkeypatch):
-    settings = ("training.automatic=false", "training.epochs=12", "training.learning_rate=0.01")
+    settings = ("training.automatic=false", "training.epochs=10", "training.batch_size=1")
     swarm = tiny_swarm(make_swarm, tiny_model, monkeypatch, ["agent", "other"], *settings)
     log = swarm.hub / "swarmd/daemon.log"
     git(swarm.hub, "config", "swarmd.ray", cluster.address)
@@ -51,24 +60,29 @@ def test_jobs_run_side_by_side_and_outlive_a_machine(cluster, make_swarm, tiny_m
         cluster.start_machine(name)
     for agent_id in ("agent", "other"):
         retry(swarm.client, agent_id)
-    at_once = until(lambda: len(found := busy(cluster)) == 2 and found)
-    assert not any("A_SECRET" in worker.environ() for [worker] in at_once.values())
     until(lambda: all(agent.records for agent in swarm.client.agents()))
-    assert workers_under(pid) == []
+
+    request_training(swarm.client, "other")
+    in_training(swarm, "other")
+    [(survivor, held)] = trainers(cluster).items()
+    held.suspend()
+    assert "A_SECRET" not in held.environ()
+    request_training(swarm.client, "agent")
+    in_training(swarm, "agent")
+    assert (len(list_jobs(swarm.client).running), workers_under(pid)) == (2, [])
     for name in MACHINES:
         received = cluster.folder / name / "received" / Path(tiny_model.path).name
         assert file_sha256(received) == tiny_model.sha256
 
-    request_training(swarm.client, "agent")
-    in_training(swarm)
-    [victim] = [
-        name
-        for name, [worker] in busy(cluster).items()
-        if any("libtorch" in mapped.path for mapped in worker.memory_maps())
-    ]
-    cluster.kill(victim)
+    cluster.kill(next(name for name in MACHINES if name != survivor))
+    [waiting] = until(lambda: list_jobs(swarm.client).waiting)
+    assert (waiting.agent_id, waiting.progress.stage) == ("agent", WAITING_FOR_ROOM)
+    cancel(swarm.client, "other")
+    with suppress(psutil.NoSuchProcess):
+        held.resume()
+    until(lambda: not workers([held]))
     [proposal] = until(swarm.client.proposals, 120)
-    until(lambda: recorded_outcomes(swarm) == ["started", "gain"])
+    until(lambda: recorded_outcomes(swarm) == ["started", "started", "cancelled", "gain"])
     assert log.read_text().count("event=cluster_machine_lost") >= 1
 
     # The adapter that came back goes out again, and does there what it does here.
