@@ -22,7 +22,7 @@ from swarmd.daemon.wishes import Wishes
 from swarmd.ledger import refs
 from swarmd.ledger.objects import BLOB
 from swarmd.ledger.view import View
-from swarmd.models.jobs import EvaluationJob, Report, Training, TrainingJob
+from swarmd.models.jobs import Report, Training, TrainingJob
 from swarmd.models.worker import Stopped, Worker
 from swarmd.registry.agents import Job
 from swarmd.registry.significance import is_gain
@@ -46,8 +46,8 @@ def train(client: SwarmConsensus, worker: Worker, agent_id: str, report: Report)
         fresh = TrainingReport(state.position.genesis, agent_id, number, start, "started")
     started = paused.report if paused else fresh
     scratch.mkdir(parents=True, exist_ok=True)
-    # A job's start is only recorded once its model is known to run.
-    worker.evaluate(EvaluationJob(job.subject, job.held_out[:1]), report)
+    # A start is only recorded once the job is known to be able to finish.
+    worker.preflight(job, report)
     if paused:
         _pause_mark(scratch, started).unlink()
     else:
