@@ -1,5 +1,6 @@
 """A hub whose agents run on the tiny model, and its jobs as another process sees them."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -27,21 +28,27 @@ def tiny_swarm(make_swarm, model, monkeypatch, agents, *settings):
     return swarm
 
 
-def in_training(swarm, other_than=None):
+def in_training(swarm, agent_id="agent", other_than=None):
     """Waits for a training step in a run that is not `other_than`."""
 
     def stepping():
-        running = list_jobs(swarm.client).running
+        running = [job for job in list_jobs(swarm.client).running if job.agent_id == agent_id]
         found = [job for job in running if job.progress and job.progress.loss is not None]
         return next((job for job in found if job.started_at != other_than), None)
 
     return until(stepping)
 
 
+def workers(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found += [process] * ("swarmd.models.worker_process" in process.cmdline())
+    return found
+
+
 def workers_under(pid):
-    children = psutil.Process(pid).children(recursive=True)
-    alive = (child for child in children if child.status() != psutil.STATUS_ZOMBIE)
-    return [child for child in alive if "swarmd.models.worker_process" in child.cmdline()]
+    return workers(psutil.Process(pid).children(recursive=True))
 
 
 def recorded_outcomes(swarm):
