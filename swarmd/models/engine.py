@@ -26,6 +26,8 @@ _CELLS_STEP = 1024
 _KEPT_CELLS = 8192
 _KEPT_ADAPTERS = 16
 _KEPT_ADAPTER_BYTES = 256 * 1024**2
+_KEPT_PREFIXES = 64
+_KEPT_PREFIX_BYTES = 128 * 1024**2
 _PROBE_TOKENS = 4
 _LOG_LEVEL_ERROR = 4
 _errors: deque[str] = deque(maxlen=16)
@@ -51,6 +53,7 @@ def _cause() -> str:
 def quantise(source: Path, target: Path, quant: str) -> None:
     params = llama.llama_model_quantize_default_params()
     params.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{quant}")
+    params.allow_requantize = True
     params.nthread = thread_count()
     if llama.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(params)):
         raise ModelError(f"llama.cpp cannot quantise it ({_cause()}); get a fresh copy of it")
@@ -58,6 +61,7 @@ def quantise(source: Path, target: Path, quant: str) -> None:
 
 @dataclass
 class _Adapter:
+    sha256: str
     handle: llama.llama_adapter_lora_p
     size: int
     changes_logits: bool | None = None
@@ -80,6 +84,7 @@ class Model:
         self.handle, self._vocab = handle, vocab
         self.vocab_size: int = llama.llama_vocab_n_tokens(vocab)
         self.context_tokens: int = llama.llama_model_n_ctx_train(handle)
+        self.is_q8_0: bool = llama.llama_model_ftype(handle) == llama.LLAMA_FTYPE_MOSTLY_Q8_0
         self.bos: int = llama.llama_vocab_bos(vocab)
         self.eos: int = llama.llama_vocab_eos(vocab)
         self.adds_bos: bool = llama.llama_vocab_get_add_bos(vocab)
@@ -91,6 +96,7 @@ class Model:
         )
         self._idle: Session | None = None
         self._adapters: dict[str, _Adapter] = {}  # by SHA-256, the last used last
+        self.prefixes: dict[tuple[object, ...], bytearray] = {}  # the last used last
         self._plain_probe: Logits | None = None
 
     def close(self) -> None:
@@ -134,7 +140,7 @@ class Model:
     @contextmanager
     def session(self, cells: int, adapter_path: str | None) -> Iterator["Session"]:
         """An empty KV cache. Its size, which can affect rounding, follows from `cells` alone."""
-        adapter = self._adapter(adapter_path).handle if adapter_path else None
+        adapter = self._adapter(adapter_path) if adapter_path else None
         cells += -cells % _CELLS_STEP
         session, self._idle = self._idle, None
         if session and session.cells != cells:
@@ -187,7 +193,7 @@ class Model:
                     f"the adapter does not load ({_cause()}); it is corrupt or was made for "
                     "another model, so detach it or train a new one"
                 )
-            adapter = _Adapter(handle, size)
+            adapter = _Adapter(digest, handle, size)
         self._adapters[digest] = adapter
         return adapter
 
@@ -231,26 +237,53 @@ class Session:
         self.cells = cells
         self._context, self._memory = context, memory
         self._batch = llama.llama_batch_init(BATCH_TOKENS, 0, 1)
-        self._vocab_size = model.vocab_size
+        self._vocab_size, self._prefixes = model.vocab_size, model.prefixes
+        self._adapter_sha256: str | None = None
         self._lengths: dict[int, int] = {}
 
     def close(self) -> None:
         llama.llama_batch_free(self._batch)
         llama.llama_free(self._context)
 
-    def reset(self, adapter: llama.llama_adapter_lora_p | None) -> None:
+    def reset(self, adapter: _Adapter | None) -> None:
         """Forget all that was computed, and swap the adapter."""
         if self._lengths:
             llama.llama_memory_clear(self._memory, True)
             self._lengths.clear()
-        adapters = (llama.llama_adapter_lora_p_ctypes * 1)(adapter)  # type: ignore[misc]
+        self._adapter_sha256, handle = (adapter.sha256, adapter.handle) if adapter else (None, None)
+        adapters = (llama.llama_adapter_lora_p_ctypes * 1)(handle)  # type: ignore[misc]
         scales = (ctypes.c_float * 1)(1.0)
         if llama.llama_set_adapters_lora(self._context, adapters, 1 if adapter else 0, scales):
             raise ModelError(f"llama.cpp cannot apply the adapter ({_cause()}); detach it")
 
-    def read(self, sequence: int, tokens: Sequence[int]) -> None:
-        """Start a sequence with tokens after which no logits are wanted."""
-        self.extend({sequence: tokens})
+    def begin(self, sequence: int, tokens: Sequence[int]) -> None:
+        """Fill the empty cache with a prefix. One computed before is copied in, bit for bit."""
+        assert not self._lengths
+        key, kept, context = (
+            (self._adapter_sha256, self.cells, *tokens),
+            self._prefixes,
+            self._context,
+        )
+        if state := kept.pop(key, None):
+            data = (ctypes.c_uint8 * len(state)).from_buffer(state)
+            if not llama.llama_state_seq_set_data(context, data, len(state), sequence):
+                raise ModelError(f"llama.cpp cannot restore a prompt ({_cause()}); try again")
+            self._lengths[sequence] = len(tokens)
+        else:
+            self.extend({sequence: tokens})
+            size = llama.llama_state_seq_get_size(context, sequence)
+            if not tokens or size > _KEPT_PREFIX_BYTES:
+                return
+            while (
+                size + sum(map(len, kept.values())) > _KEPT_PREFIX_BYTES
+                or len(kept) >= _KEPT_PREFIXES
+            ):
+                del kept[next(iter(kept))]
+            state = bytearray(size)
+            data = (ctypes.c_uint8 * size).from_buffer(state)
+            if llama.llama_state_seq_get_data(context, data, size, sequence) != size:
+                return
+        kept[key] = state
 
     def fork(self, source: int, target: int) -> None:
         """Make `target` a copy of `source`. They share the cells, so this computes nothing."""

@@ -34,6 +34,7 @@ _SHARED = SEQUENCES - 1
 """The sequence of the shared prefix. Below it, each task of a group has its own and a spare."""
 _GROUP_TASKS = _SHARED // 2
 _GROUP_TOKENS = 4096
+_ATTENTION_STEP = 256
 _REASON_TOKENS = 64
 _REASON_LEAD = ", because"
 _END_OF_REASON = re.compile(r"(?<=[.!?])\s|(?<=\S)\s*\n")
@@ -60,12 +61,19 @@ def evaluate(
     fitting = list(questions)
     shared = shared_length([*questions.values()])
     sizes = [cells[index] - shared for index in fitting]
-    groups = list(runs(sizes, _GROUP_TASKS, _GROUP_TOKENS))
+    if subject.scoring.scorer == "choice":
+        # Little is decoded after the questions, and attention scans every step of cells in use.
+        to_next_step = _ATTENTION_STEP // 2 + (_ATTENTION_STEP // 2 - shared) % _ATTENTION_STEP
+        groups = list(
+            runs([len(questions[i]) - shared for i in fitting], _GROUP_TASKS, to_next_step)
+        )
+    else:
+        groups = list(runs(sizes, _GROUP_TASKS, _GROUP_TOKENS))
     most_cells = shared + max(sum(sizes[at] for at in group) for group in groups)
     report(Progress(stage, 0, len(tasks)))
     with _session(model, subject, most_cells, len(fitting), report) as session:
         started = time.perf_counter()
-        session.read(_SHARED, questions[fitting[0]][:shared])
+        session.begin(_SHARED, questions[fitting[0]][:shared])
         for group in groups:
             slots = dict(enumerate(fitting[group.start : group.stop]))
             for slot in slots:
@@ -77,8 +85,9 @@ def evaluate(
                 session.drop(sequence)
             report(Progress(stage, len(answers), len(tasks)))
         seconds = time.perf_counter() - started
-    engine = f"{model.engine}, groups of {_GROUP_TASKS} tasks"
-    graded = grading.grade(job, [answers[index] for index in range(len(tasks))], seconds, engine)
+    graded = grading.grade(
+        job, [answers[index] for index in range(len(tasks))], seconds, model.engine
+    )
     return replace(graded, adapter_applied=bool(subject.adapter_path))
 
 

@@ -80,7 +80,7 @@ class Runner:
         return evaluation.evaluate(model, job, report)
 
     def _model(self, wanted: LocalModel, report: Report) -> "Model":
-        from swarmd.models.engine import Model
+        from swarmd.models import widening
 
         path = Path(wanted.path)
         mend = "pull it again with `swarmd model pull`"
@@ -102,7 +102,7 @@ class Runner:
         if self._loaded:
             self._loaded[1].close()
             self._loaded = None
-        self._loaded = (identity, Model(str(path)))
+        self._loaded = (identity, widening.load(wanted, report))
         return self._loaded[1]
 
 
