@@ -33,9 +33,10 @@ _CONNECT_S = 5
 _INHERITED = re.compile(
     r"PATH|HOME|TMPDIR|LD_LIBRARY_PATH|PYTHON\w+|RAY_(AUTH_\w+|USE_TLS|TLS_\w+)"
 )
-_QUIET_RAY = {
+_RAY_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # would upload the current directory
+    "RAY_CLIENT_RECONNECT_GRACE_PERIOD": "0",  # or a cancelled job runs on for 30 s over ray://
     # On any system, this keeps a client from finding its own address by a route to 8.8.8.8.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }
@@ -77,6 +78,10 @@ def require_reachable(address: str) -> None:
         ) from None
 
 
+def lost_cluster(address: str, how: str) -> str:
+    return f"lost the Ray cluster at {address} ({how}); check it with `ray status`"
+
+
 def _travels(job: Job) -> bool:
     job = job.training if isinstance(job, PreflightJob) else job
     return (
@@ -96,11 +101,11 @@ class _Driver(Worker):
 
     def _spawn(self) -> Process:
         inherited = {name: os.environ[name] for name in os.environ if _INHERITED.fullmatch(name)}
-        return Process("swarmd.models.cluster_driver", self._address, env=inherited | _QUIET_RAY)
+        return Process("swarmd.models.cluster_driver", self._address, env=inherited | _RAY_SETTINGS)
 
     def _cause_of_death(self, process: Process) -> str:
         require_reachable(self._address)
         how = (
             "it stopped answering" if process.status() == -signal.SIGALRM else process.last_words()
         )
-        return f"lost the Ray cluster at {self._address} ({how}); check it with `ray status`"
+        return lost_cluster(self._address, how)

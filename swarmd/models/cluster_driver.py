@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from swarmd.models import store
-from swarmd.models.cluster import JOINING, WAITING_FOR_ROOM, require_reachable
+from swarmd.models.cluster import JOINING, WAITING_FOR_ROOM, lost_cluster, require_reachable
 from swarmd.models.cluster_files import CHUNK_BYTES, Arrival, chunks
 from swarmd.models.jobs import (
     EvaluationJob,
@@ -68,6 +68,9 @@ class Driver:
                 f"the job lost its machine {MAX_MACHINES_LOST} times ({cause}); check the"
                 " cluster's memory and `ray status`"
             )
+        except ConnectionError as error:  # over ray://
+            require_reachable(self._address)
+            raise ModelError(lost_cluster(self._address, type(error).__name__)) from None
         except BaseException:
             self._leave()
             raise
