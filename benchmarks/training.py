@@ -6,9 +6,9 @@ Each contender runs in a process of its own. Both get the same weights, tokens, 
 LoRA values, optimiser and schedule, and both learn the whole answer against the whole vocabulary,
 as swarmd does for the `exact` scorer. The peer pads each batch to its longest example.
 
-Speed leaves out loading and the first two steps. Memory is the process's peak, which for swarmd
-includes the Q8_0 serving model that scores the adapter. Loss is the mean over the later half of
-the steps; in a first epoch every batch is new, so it is a loss on unseen tasks.
+Speed leaves out loading and the first two steps. Memory is the process's peak resident size, which
+for swarmd also covers scoring a task on the Q8_0 serving model before and after. Loss is the mean
+over the later half of the steps; in a first epoch every batch is new, so it is on unseen tasks.
 """
 
 import argparse
@@ -58,6 +58,7 @@ def batches_of(job):
 
 
 def swarmd(job):
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # As in swarmd's worker.
     from swarmd.models.engine import Model
     from swarmd.models.training import train
 
@@ -76,6 +77,9 @@ def trainer(job, weights, batches, rates):
     import torch
     import transformers
 
+    from swarmd.models.network import import_bitsandbytes
+
+    import_bitsandbytes()
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(thread_count())
     network = transformers.AutoModelForCausalLM.from_pretrained(weights, dtype=torch.bfloat16)

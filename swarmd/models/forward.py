@@ -14,6 +14,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from swarmd.models.network import Network
+from swarmd.models.operations import attended, attends_plainly, gated, normalised
 from swarmd.models.packing import PREFIX, Pack
 from swarmd.models.projections import Projections
 
@@ -79,12 +80,13 @@ class Forward:
                 related & (rows[:, None] >= order), *hidden.new_tensor([0, -torch.inf])
             )
 
-        places = _Places(cos, sin, mask(order) if len(pack.examples) > 1 else None)
+        masked = len(pack.examples) > 1 or attends_plainly(len(tokens), place)
+        places = _Places(cos, sin, mask(order) if masked else None)
         for layer in self._layers[:-1]:
             hidden = _call(pack.recomputed, layer, hidden, places)
         wanted = torch.tensor(pack.predicting, device=place)
         hidden = self._layers[-1](hidden, _Places(cos, sin, mask(wanted), wanted))
-        return _normalised(hidden, model.norm)
+        return normalised(hidden, model.norm)
 
 
 class _Layer:
@@ -97,13 +99,12 @@ class _Layer:
         self._down = Projections(mlp.down_proj)
 
     def __call__(self, hidden: Tensor, places: _Places) -> Tensor:
-        attended = self._attend(_normalised(hidden, self._layer.input_layernorm), places)
+        mixed = self._attend(normalised(hidden, self._layer.input_layernorm), places)
         if places.wanted is not None:
             hidden = hidden[places.wanted]
-        hidden = hidden + self._out(attended)
-        normal = _normalised(hidden, self._layer.post_attention_layernorm)
-        gate, up = self._gate_up(normal).chunk(2, -1)
-        return hidden + self._down(functional.silu(gate) * up)
+        hidden = hidden + self._out(mixed)
+        normal = normalised(hidden, self._layer.post_attention_layernorm)
+        return hidden + self._down(gated(self._gate_up(normal)))
 
     def _attend(self, hidden: Tensor, places: _Places) -> Tensor:
         attention = self._attention
@@ -111,19 +112,11 @@ class _Layer:
         counts = [config.num_attention_heads, *[config.num_key_value_heads] * 2]
         query, key, value = self._qkv(hidden).view(len(hidden), -1, size).split(counts, 1)
         if hasattr(attention, "q_norm"):
-            query, key = _normalised(query, attention.q_norm), _normalised(key, attention.k_norm)
+            query, key = normalised(query, attention.q_norm), normalised(key, attention.k_norm)
         query, key = (x * places.cos + x.roll(size // 2, -1) * places.sin for x in (query, key))
         if places.wanted is not None:
             query = query[places.wanted]
-        query, key, value = (x.transpose(0, 1)[None] for x in (query, key, value))
-        attended = functional.scaled_dot_product_attention(
-            query, key, value, places.mask, is_causal=places.mask is None, enable_gqa=True
-        )
-        return attended[0].transpose(0, 1).flatten(1)
-
-
-def _normalised(hidden: Tensor, norm: Any) -> Tensor:
-    return functional.rms_norm(hidden, norm.weight.shape, norm.weight, norm.variance_epsilon)
+        return attended(query, key, value, places.mask)
 
 
 def _open_loss(output: Tensor, hidden: Tensor, targets: Tensor) -> Tensor:

@@ -4,6 +4,9 @@ transformers' own GGUF loader holds the whole network in fp32 and ignores rotary
 tensors are read one at a time, and QLoRA quantises each before it reads the next.
 """
 
+import logging
+import sys
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -21,6 +24,7 @@ _ROWS_PER_READ = 4096
 
 
 def load_network(blueprint: Blueprint, device: Device, method: Method = "lora") -> Network:
+    import_bitsandbytes()
     config = _config(blueprint)
     with torch.device("meta"):
         network = AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
@@ -42,6 +46,20 @@ def load_network(blueprint: Blueprint, device: Device, method: Method = "lora") 
     if ROPE_DIVISORS in blueprint.file.shapes:
         rotary.inv_freq /= torch.tensor(blueprint.file.values(ROPE_DIVISORS), device=device.place)
     return network
+
+
+def import_bitsandbytes() -> None:
+    """PEFT imports it for any LoRA. Left to itself it would then ask Hugging Face for native code
+    to run, by way of `kernels`, for an inference path that training does not use."""
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+    kernels = sys.modules.get("kernels")
+    sys.modules["kernels"] = None  # type: ignore[assignment]
+    try:
+        import_module("bitsandbytes")
+    finally:
+        del sys.modules["kernels"]
+        if kernels:
+            sys.modules["kernels"] = kernels
 
 
 def _config(blueprint: Blueprint) -> Any:

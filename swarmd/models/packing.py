@@ -14,8 +14,6 @@ PREFIX = -1
 
 _OWN_TOKENS = 512
 _MOST_KEPT_TOKENS = 1536
-# The processor's matrix kernels are compiled for each shape, so packs come in few lengths.
-_LENGTH_STEP = 8
 
 
 class Example(NamedTuple):
@@ -60,5 +58,11 @@ def pack(examples: list[Example]) -> Pack:
         owners += [index] * len(own)
         predicting += range(len(tokens) - len(answer), len(tokens))
     # Nothing sees what comes after it, so the filling changes no result.
-    filling = [0] * (-len(tokens) % _LENGTH_STEP)
+    filling = [0] * (-len(tokens) % _length_step(len(tokens)))
     return Pack(examples, tokens + filling, positions + filling, owners + filling, predicting)
+
+
+def _length_step(length: int) -> int:
+    """A CPU's matrix kernels are compiled and kept for each shape, so there are only eight lengths
+    between one power of two and the next."""
+    return 1 << max(4, length.bit_length() - 4)

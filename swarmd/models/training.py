@@ -1,6 +1,5 @@
 """Train a LoRA adapter, and score held-out tasks through llama.cpp before and after."""
 
-import gc
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -35,6 +34,7 @@ from swarmd.models.jobs import (
 )
 from swarmd.models.network import load_network
 from swarmd.models.packing import Example
+from swarmd.models.residency import release_file, release_heap
 from swarmd.models.scorers import judge_for
 from swarmd.models.store import file_sha256
 from swarmd.schema.errors import ModelError
@@ -71,8 +71,9 @@ def train(model: Model, job: TrainingJob, report: Report) -> Training:
     before = score(job.subject, "scoring before training")
     draft = Path(f"{job.output_path}.draft")
     try:
+        release_file(_serving(job).path)
         loss = _learn(plan, job, draft, report)
-        gc.collect()  # The network's modules refer to each other.
+        release_heap()
         after = score(replace(job.subject, adapter_path=str(draft)), "scoring after training")
         draft.replace(job.output_path)
     finally:
@@ -104,9 +105,13 @@ def _plan(model: Model, job: TrainingJob, report: Report) -> _Plan:
     return _Plan(blueprint, earlier, batches, device, footprint.bytes(job.method))
 
 
+def _serving(job: TrainingJob) -> LocalModel:
+    assert isinstance(job.subject.model, LocalModel)
+    return job.subject.model
+
+
 def _base(job: TrainingJob) -> Blueprint:
-    serving = job.subject.model
-    assert isinstance(serving, LocalModel)
+    serving = _serving(job)
     blueprint = Blueprint(GgufFile(serving.path))
     if job.base.sha256 != serving.sha256:
         path = Path(job.base.path)
@@ -123,12 +128,11 @@ def _base(job: TrainingJob) -> Blueprint:
 
 def _earlier(path: str | None, blueprint: Blueprint) -> Updates:
     try:
-        updates = read_adapter(path, blueprint.file) if path else {}
+        return read_adapter(path, blueprint.file) if path else {}
     except ModelError as error:
         raise ModelError(
             f"training cannot continue the agent's adapter ({error}); see `swarmd adapter detach`"
         ) from None
-    return updates
 
 
 def _learn(plan: _Plan, job: TrainingJob, output: Path, report: Report) -> float:
@@ -141,6 +145,7 @@ def _learn(plan: _Plan, job: TrainingJob, output: Path, report: Report) -> float
     if job.checkpoint_path:
         checkpoint = Checkpoint(Path(job.checkpoint_path), _identity(plan, job))
     forward, parameters = Forward(network), adapter.parameters()
+    release_heap()
     loss = fit(forward, parameters, plan.batches, job.learning_rate, checkpoint, report)
     adapter.write(output)
     return loss

@@ -68,7 +68,8 @@ def test_bf16_differs_only_by_rounding(families):
     assert_agreement(families["qwen3"][2].path, range(4), 0.1, dtype="bfloat16")
 
 
-def test_recomputing_changes_nothing(converted, monkeypatch):
+def test_what_long_packs_do_differently_changes_nothing(converted, monkeypatch):
+    monkeypatch.setattr("swarmd.models.operations.MOST_PLAIN_KEYS", 0)
     monkeypatch.setattr("swarmd.models.packing._MOST_KEPT_TOKENS", 0)
     monkeypatch.setattr("swarmd.models.forward.LOGIT_ROWS", 2)
     _, _, path = converted(family="llama", attention_bias=True, mlp_bias=True)

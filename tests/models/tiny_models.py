@@ -90,6 +90,9 @@ def save_peft(network, folder, *, dtype="float32", spread=0.1, **settings):
     import torch
     from peft import LoraConfig, get_peft_model
 
+    from swarmd.models.network import import_bitsandbytes
+
+    import_bitsandbytes()
     torch.manual_seed(0)
     defaults = {"r": 4, "lora_alpha": 8, "target_modules": "all-linear"}
     adapted = get_peft_model(copy.deepcopy(network), LoraConfig(**defaults | settings))
