@@ -53,7 +53,8 @@ def batches_of(job):
     from swarmd.models.fitting import draw_batches
     from swarmd.models.training import examples_for
 
-    batches = draw_batches(examples_for(Model(job.subject.model.path), job), job)
+    examples, _ = examples_for(Model(job.subject.model.path), job)
+    batches = draw_batches(examples, job)
     return [[(example.question, example.answer) for example in batch] for batch in batches]
 
 

@@ -5,12 +5,12 @@ last checkpoint. Whoever calls `train` or `tidy` holds the agent's claim.
 """
 
 import shutil
-from hashlib import sha256
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from swarmd.client import SwarmConsensus
+from swarmd.client.adapter_blobs import store_adapter
 from swarmd.client.agents import JobReport, adapter_proposal, job_report
 from swarmd.client.config_edits import set_agent
 from swarmd.client.connection import Connection
@@ -19,13 +19,11 @@ from swarmd.daemon import job_folders
 from swarmd.daemon.losses import recording
 from swarmd.daemon.subjects import gather, local_model
 from swarmd.daemon.wishes import Wishes
-from swarmd.ledger import refs
-from swarmd.ledger.objects import BLOB
 from swarmd.ledger.view import View
 from swarmd.models.jobs import Report, Training, TrainingJob
 from swarmd.models.worker import Stopped, Worker
 from swarmd.registry.agents import Job
-from swarmd.registry.significance import is_gain
+from swarmd.registry.significance import changed, is_gain
 from swarmd.schema.errors import ModelError, Refused
 from swarmd.schema.statements import Outcome, TrainingReport
 
@@ -167,16 +165,18 @@ def _paused(state: State, folder: Path, agent_id: str) -> Job | None:
 def _conclude(
     client: SwarmConsensus, started: TrainingReport, result: Training, output: Path
 ) -> None:
-    pairs = list(zip(result.before, result.after, strict=True))
-    wins, losses = pairs.count((False, True)), pairs.count((True, False))
-    counts = {"tasks": len(pairs), "before": sum(result.before), "wins": wins, "losses": losses}
-    ended = replace(started, training="no-gain", **counts)
-    with client.connection.view() as view:
-        if is_gain(wins, losses, view.state.config.policy.training.significance):
-            content = output.read_bytes()
-            ended = replace(ended, training="gain", adapter=sha256(content).hexdigest())
-            blob = view.objects.stage(BLOB, content)
-            client.connection.transport.send(view, refs.ADAPTERS + ended.adapter, blob)
+    wins, losses = changed(result.before, result.after)
+    ended = replace(
+        started,
+        training="no-gain",
+        tasks=len(result.before),
+        before=sum(result.before),
+        wins=wins,
+        losses=losses,
+    )
+    if is_gain(wins, losses, client.config().policy.training.significance):
+        adapter = store_adapter(client.connection, output.read_bytes())
+        ended = replace(ended, training="gain", adapter=adapter)
     _announce(client, ended)
 
 

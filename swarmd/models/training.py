@@ -45,6 +45,7 @@ class _Plan(NamedTuple):
     batches: list[list[Example]]
     device: Device
     needed_bytes: int
+    overlong: int
 
 
 def preflight(model: Model, job: TrainingJob, report: Report) -> Prepared:
@@ -61,6 +62,8 @@ def train(model: Model, job: TrainingJob, report: Report) -> Training:
         "device": str(plan.device.place),
         "dtype": str(plan.device.dtype).removeprefix("torch."),
         "estimated_mb": round(plan.needed_bytes / 1e6),
+        "steps": len(plan.batches),
+        "overlong": plan.overlong,
     }
     report(Note("training_plan", facts))
 
@@ -82,11 +85,12 @@ def train(model: Model, job: TrainingJob, report: Report) -> Training:
     return Training(before, after, loss, time.perf_counter() - started)
 
 
-def examples_for(model: Model, job: TrainingJob) -> list[Example]:
-    found, _ = lessons(model, job.subject, job.train)
+def examples_for(model: Model, job: TrainingJob) -> tuple[list[Example], int]:
+    """Also how many tasks are left out as too long."""
+    found, overlong = lessons(model, job.subject, job.train)
     if not found:
         raise ModelError("no training task has an answer to teach and fits the model; add some")
-    return [Example(*lesson) for lesson in found]
+    return [Example(*lesson) for lesson in found], overlong
 
 
 def _plan(model: Model, job: TrainingJob, report: Report) -> _Plan:
@@ -96,10 +100,11 @@ def _plan(model: Model, job: TrainingJob, report: Report) -> _Plan:
     device = choose_device()
     blueprint = _base(job)
     earlier = _earlier(job.subject.adapter_path, blueprint)
-    batches = draw_batches(examples_for(model, job), job)
+    examples, overlong = examples_for(model, job)
+    batches = draw_batches(examples, job)
     footprint = Footprint(blueprint, max(job.rank, highest_rank(earlier)), batches, device)
     footprint.require_room(job.method)
-    return _Plan(blueprint, earlier, batches, device, footprint.bytes(job.method))
+    return _Plan(blueprint, earlier, batches, device, footprint.bytes(job.method), overlong)
 
 
 def _serving(job: TrainingJob) -> LocalModel:

@@ -7,9 +7,9 @@ import pytest
 from msgspec.structs import replace
 from tiny_models import quiet, write_adapter
 
-from swarmd.models.jobs import EvaluationJob, LocalModel, Progress, TrainingJob
+from swarmd.models.jobs import EvaluationJob, LocalModel, Note, Progress, TrainingJob
 from swarmd.models.store import file_sha256
-from swarmd.registry.significance import is_gain
+from swarmd.registry.significance import changed, is_gain
 from swarmd.schema.errors import ModelError
 from swarmd.schema.suite import Scoring, Task, split
 
@@ -68,8 +68,7 @@ def on(job, model):
 
 
 def gained(result):
-    pairs = list(zip(result.before, result.after, strict=True))
-    return is_gain(pairs.count((False, True)), pairs.count((True, False)), Decimal("0.05"))
+    return is_gain(*changed(result.before, result.after), Decimal("0.05"))
 
 
 def test_a_worker_trains_and_the_adapter_serves_as_scored(model_worker, job):
@@ -115,6 +114,13 @@ def test_a_second_round_keeps_what_only_the_first_taught(job, tmp_path):
 
 def test_the_seed_decides_the_adapter(short_job):
     assert adapter_of(short_job) == adapter_of(short_job) != adapter_of(replace(short_job, seed=2))
+
+
+def test_an_overlong_task_is_counted_and_not_taught(short_job):
+    news = []
+    longer = replace(short_job, train=[*short_job.train, Task("fox " * 9000, ANSWERS[0])])
+    assert adapter_of(longer, news.append) == adapter_of(short_job)
+    assert next(note for note in news if isinstance(note, Note)).facts["overlong"] == 1
 
 
 def test_a_training_base_supplies_the_weights(short_job, converted):
