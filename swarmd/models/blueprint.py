@@ -69,9 +69,9 @@ class Blueprint:
             if ours != theirs:
                 yield f"tensor {name}", shown(ours), shown(theirs)
         if ROPE_DIVISORS in self.file.shapes:
-            ours, theirs = self.file.values(ROPE_DIVISORS), other.file.values(ROPE_DIVISORS)
-            if not math.isclose(ours.sum(), theirs.sum(), rel_tol=1e-3):
-                yield "rotary scaling", f"{ours.mean():g}", f"{theirs.mean():g}"
+            means = [float(file.values(ROPE_DIVISORS).mean()) for file in (self.file, other.file)]
+            if not math.isclose(*means, rel_tol=1e-3):
+                yield "rotary scaling", *(f"{mean:g}" for mean in means)
         tokens = zip_longest(self.file.tokens(), other.file.tokens(), fillvalue=b"")
         for index, pair in enumerate(tokens):
             # Converters name the embedding's spare rows as they like.

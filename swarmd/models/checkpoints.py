@@ -41,8 +41,8 @@ class Checkpoint:
         losses: list[float] = tensors.pop("losses").tolist()
         saved = optimiser.state_dict()
         for name, tensor in tensors.items():
-            index, key = name.split(".")
-            saved["state"].setdefault(int(index), {})[key] = tensor
+            number, key = name.split(".")
+            saved["state"].setdefault(int(number), {})[key] = tensor
         for index, weight in enumerate(optimiser.param_groups[0]["params"]):
             weight.data.copy_(saved["state"][index].pop("weight"))
         optimiser.load_state_dict(saved)

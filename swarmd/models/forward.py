@@ -76,9 +76,8 @@ class Forward:
 
         def mask(rows: Tensor) -> Tensor:
             related = (owners[rows, None] == owners) | (owners == PREFIX)
-            return torch.where(
-                related & (rows[:, None] >= order), *hidden.new_tensor([0, -torch.inf])
-            )
+            seen, unseen = hidden.new_tensor([0, -torch.inf])
+            return torch.where(related & (rows[:, None] >= order), seen, unseen)
 
         masked = len(pack.examples) > 1 or attends_plainly(len(tokens), place)
         places = _Places(cos, sin, mask(order) if masked else None)

@@ -89,15 +89,13 @@ def _read(blueprint: Blueprint, name: str, device: Device) -> torch.Tensor:
 
 
 def _quantised(plain: torch.nn.Linear, weight: torch.Tensor) -> torch.nn.Module:
-    from bitsandbytes.nn import Linear4bit, Params4bit
+    from bitsandbytes.nn.modules import Linear4bit, Params4bit
 
     settings: dict[str, Any] = {"quant_type": "nf4", "compress_statistics": False}
     layer = Linear4bit(
         plain.in_features, plain.out_features, False, weight.dtype, device="meta", **settings
     )
-    # Moving it to a device is what quantises it.
-    layer.weight = Params4bit(weight, requires_grad=False, module=layer, **settings).to(
-        weight.device
-    )
+    unquantised: Any = Params4bit(weight, requires_grad=False, module=layer, **settings)
+    layer.weight = unquantised.to(weight.device)  # Moving it to a device is what quantises it.
     layer.bias = plain.bias
     return layer
