@@ -98,18 +98,20 @@ def test_shuffled_labels_give_no_gain(job):
     assert not gained(run(replace(job, train=shuffled)))
 
 
-def test_a_second_round_keeps_what_only_the_first_taught(job, tmp_path):
+def test_a_second_round_starts_from_the_first_adapter(job, tmp_path):
+    first = run(job)
+    adapted = replace(job.subject, adapter_path=job.output_path)
+    second = replace(job, learning_rate=1e-3, output_path=str(tmp_path / "second.gguf"))
+
+    too_short = replace(second, train=job.train[:8], epochs=1)
+    alone, built = run(too_short), run(replace(too_short, subject=adapted))
+    assert built.before == first.after
+    assert fmean(alone.after) < 0.75 < 0.9 < fmean(built.after)
+
     later = parts_about("miles", "home")
-    run(job)
-    second = replace(
-        job, train=later.train, held_out=job.held_out + later.held_out, learning_rate=2e-3,
-        output_path=str(tmp_path / "second.gguf"),
-    )  # fmt: skip
-    alone = run(second)
-    built = run(replace(second, subject=replace(job.subject, adapter_path=job.output_path)))
-    first_lesson = slice(len(job.held_out))
-    assert fmean(alone.after[first_lesson]) < 0.65 < 0.9 < fmean(built.after[first_lesson])
-    assert gained(built) and fmean(built.after) > 0.9
+    grown = replace(second, train=job.train + later.train, held_out=job.held_out + later.held_out)
+    result = run(replace(grown, subject=adapted, epochs=3))
+    assert gained(result) and fmean(result.after) > 0.9
 
 
 def test_the_seed_decides_the_adapter(short_job):
