@@ -1,6 +1,7 @@
 #!/bin/sh
 # Run swarmd from this checkout, first installing into .venv whatever the command needs.
 #
+#   ./launch.sh start                 the daemon and its dashboard, on a new hub if there is none
 #   ./launch.sh demo [--no-models]    the demo
 #   ./launch.sh install [--dev]       add the model libraries, and with --dev Ray and the test tools
 #   ./launch.sh test [ARGS...]        the tests; ARGS go to pytest
@@ -15,7 +16,7 @@ lock=$root/requirements/lock.txt
 stamp=$venv/installed
 
 # Each level includes those before it.
-BASE=1 MODELS=2 DEV=3
+BASE=1 SERVING=2 MODELS=3 DEV=4
 
 fail() {
     echo "launch.sh: $*" >&2
@@ -66,8 +67,9 @@ install() {
     "$venv/bin/python" -m pip --version >/dev/null 2>&1 || make_venv
     case $level in
     "$BASE") extras= && echo "Installing swarmd into $venv" ;;
-    "$MODELS") extras='[training]' && announce_model_libraries ;;
-    *) extras='[training,cluster,dev]' && announce_model_libraries ;;
+    "$SERVING") extras='[prediction]' && echo "Installing swarmd and scikit-learn into $venv" ;;
+    "$MODELS") extras='[prediction,training]' && announce_model_libraries ;;
+    *) extras='[prediction,training,cluster,dev]' && announce_model_libraries ;;
     esac
     # The lock is a constraint, so torch's CUDA libraries come only with a build that needs them.
     (cd "$root" && "$venv/bin/python" -m pip install -qq --disable-pip-version-check \
@@ -105,6 +107,7 @@ demo)
     *) need $MODELS ;;
     esac
     ;;
+start | run | restart) need $SERVING ;;
 *) need $BASE ;;
 esac
 exec "$venv/bin/swarmd" "$@"

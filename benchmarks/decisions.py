@@ -7,6 +7,7 @@ that holds all keys. swarmd also pushes to a hub and syncs to disk; gittuf does 
 """
 
 import argparse
+import json
 import os
 import shutil
 import statistics
@@ -16,7 +17,10 @@ import tempfile
 import time
 from pathlib import Path
 
+import httpx
+
 from swarmd import SwarmConsensus
+from swarmd.ledger.signatures import SigningKey
 
 VOTERS = ("v1", "v2", "v3", "v4")
 FIRST = 5  # the decisions that count as "a new repository"
@@ -100,7 +104,7 @@ class Swarmd(Contender):
         members = [f"--member={name}={folder / name}.pub" for name in ("author", *VOTERS)]
         self.run("swarmd", "init", self.hub, "--from", ".", *members)
         self.git("remote", "add", "origin", self.hub)
-        self.run("swarmd", "-C", self.hub, "start")
+        self.url = json.loads(self.run("swarmd", "-C", self.hub, "start", "--json"))["url"]
         self.client = SwarmConsensus(self.work, keys=folder)
 
     def close(self):
@@ -154,6 +158,36 @@ class Python(Swarmd):
         self.client.merge(proposal)
 
 
+class Http(Swarmd):
+    def __init__(self, folder, files):
+        super().__init__(folder, files)
+        self.api = httpx.Client(base_url=f"{self.url}/api", trust_env=False)
+        self.api.get("/queue")  # The first connection starts the server.
+
+    def post(self, path, **body):
+        return self.api.post(path, json=body).raise_for_status().json()
+
+    def signature(self, member, draft):
+        return SigningKey(self.folder / member).sign(draft["payload"].encode()).armored()
+
+    def decide(self, name):
+        files = {name: f"{name}\n"}
+        draft = self.post("/drafts/proposal", change=name, proposer="author", files=files)
+        signature = self.signature("author", draft)
+        revision = self.post("/proposals", **draft, files=files, signature=signature)["revision"]
+        for voter in VOTERS[:3]:
+            vote = {"proposal": name, "revision": revision, "vote": "approve", "voter": voter}
+            draft = self.post("/drafts/vote", **vote)
+            self.post("/votes", **vote, signature=self.signature(voter, draft))
+        assert self.api.get(f"/proposals/{name}/outcome").json()["state"] == "merged"
+
+
+class GitHttp(StockGit):
+    def __init__(self, folder, files):
+        super().__init__(folder, files)
+        self.git("remote", "set-url", "origin", self.url)
+
+
 def timed(work):
     start = time.perf_counter()
     work()
@@ -186,7 +220,7 @@ def main():
     print(f"{'':10}{f'first {FIRST}':>20}{f'all {options.decisions}':>20}{'verify':>20}")
     with tempfile.TemporaryDirectory() as scratch:
         peer = None
-        for kind in (Gittuf, StockGit, Cli, Python):
+        for kind in (Gittuf, StockGit, GitHttp, Cli, Python, Http):
             result = measure(kind, Path(scratch), options)
             peer = peer or result
             cells = (f"{s * 1000:.0f} ms {p / s:5.1f}x" for s, p in zip(result, peer, strict=True))

@@ -11,10 +11,11 @@ import click
 from swarmd.schema.errors import Misuse, SwarmError
 
 _MODULES = {
-    "hub": ("init", "run", "start", "stop", "restart", "status"),
+    "hub": ("init",),
+    "serving": ("run", "start", "stop", "restart", "status", "token"),
     "deciding": ("join", "propose", "vote", "veto", "withdraw", "wait", "ask", "revert"),
     "queue": ("queue", "pause", "resume", "retry", "check"),
-    "reading": ("list", "show", "weights", "log", "verify"),
+    "reading": ("list", "show", "weights", "log", "watch", "verify"),
     "configuring": ("member", "role"),
     "suites": ("suite",),
     "policy": ("policy",),
@@ -24,6 +25,8 @@ _MODULES = {
     "jobs": ("train", "jobs"),
     "adapters": ("adapter",),
     "review": ("review",),
+    "mcp": ("mcp",),
+    "completion": ("completion",),
     "demo": ("demo",),
     "upkeep": ("doctor", "restore"),
 }

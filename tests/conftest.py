@@ -40,8 +40,10 @@ def isolated(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GIT_CONFIG_GLOBAL", str(home / "gitconfig"))
         patch.setenv("SWARMD_MODELS", str(home / "models"))
+        patch.setenv("XDG_DATA_HOME", str(home / "data"))
+        patch.setenv("no_proxy", f"127.0.0.1,{os.environ.get('no_proxy', '')}")
         patch.setenv("PATH", f"{Path(sys.executable).parent}:{SEARCH_PATH}")
-        for name in ("SSH_AUTH_SOCK", "SWARMD_KEYS"):
+        for name in ("SSH_AUTH_SOCK", "SWARMD_KEYS", "VISITLOG_SERVICE_URL"):
             patch.delenv(name, raising=False)
         yield
 

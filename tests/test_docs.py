@@ -28,11 +28,12 @@ def steps(page):
             yield command.replace("\n  ", "\n"), printed.splitlines()
 
 
-@pytest.mark.needs("git", "ssh-keygen", "bwrap")
-def test_the_walkthroughs(tmp_path):
+@pytest.mark.needs("git", "ssh-keygen", "bwrap", "curl", "jq")
+@pytest.mark.parametrize("pages", [("queue", "stock-git"), ("joining", "http")])
+def test_the_walkthroughs(tmp_path, pages):
     git(tmp_path, "init", "-q", "-b", "master", "project")
     commit(tmp_path / "project", {"app.py": "print('hello')\n"})
-    walk = [*steps("README.md"), *steps("docs/queue.md"), *steps("docs/stock-git.md")]
+    walk = [*steps("README.md"), *(step for page in pages for step in steps(f"docs/{page}.md"))]
     script = "exec 2>&1\n" + "".join(f"{command}\necho {MARK}\n" for command, _ in walk)
     try:
         outputs = run("sh", "-ec", script, cwd=tmp_path).stdout.split(MARK)

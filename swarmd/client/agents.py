@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -11,7 +11,7 @@ from swarmd.client.keys import KeyPath
 from swarmd.client.lineage import Decided, LineageReport, decided, lineage
 from swarmd.consensus.state import State
 from swarmd.ledger.locks import locked
-from swarmd.registry.agents import Job, Record
+from swarmd.registry.agents import Job, Record, Registry
 from swarmd.registry.gate import Verdict
 from swarmd.registry.health import SwarmHealth, health
 from swarmd.registry.significance import p_value
@@ -20,6 +20,8 @@ from swarmd.schema.errors import Misuse, Refused
 from swarmd.schema.limits import MAX_FITNESS_PLACES
 from swarmd.schema.statements import NONE, Fitness, Outcome
 from swarmd.schema.values import format_decimal, require_between, require_name
+
+AdapterState = Literal["none", "attached", "applied"]
 
 
 class JobReport(Struct, frozen=True):
@@ -44,6 +46,7 @@ class AgentReport(Struct, frozen=True):
     prompt: str | None
     niche: str | None
     adapter: str | None
+    adapter_state: AdapterState
     endpoint: str | None
     command: str | None
     training_base_model: str | None
@@ -86,7 +89,15 @@ def job_report(agent_id: str, job: Job) -> JobReport:
     )
 
 
-def agent_report(state: State, agent_id: str) -> AgentReport:
+def adapter_state(registry: Registry, agent_id: str) -> AdapterState:
+    """An evaluation that ran the model is recorded only once the logits were seen to change."""
+    if registry.setup(agent_id).adapter == NONE:
+        return "none"
+    measured = any(record.task_microseconds is not None for record in registry.records(agent_id))
+    return "applied" if measured else "attached"
+
+
+def agent_report(state: State, agent_id: str, *, with_lineage: bool = True) -> AgentReport:
     registry = state.registry
     agent, file = registry.agent(agent_id), state.config.agents.get(agent_id)
     keys = (key for key in AgentFile.__struct_fields__ if key != "swarm")
@@ -97,13 +108,14 @@ def agent_report(state: State, agent_id: str) -> AgentReport:
         agent_id=agent_id,
         swarm_id=agent.swarm,
         **from_file,
+        adapter_state=adapter_state(registry, agent_id),
         retired=registry.lineage.is_retired(agent_id),
         gate=registry.verdict(agent_id),
         records=registry.records(agent_id),
         training=jobs,
         why_not_training=registry.why_not_train(agent_id),
         adapter_proposals=[decided(proposal) for proposal in proposals if proposal],
-        lineage=lineage(state, agent_id),
+        lineage=lineage(state, agent_id) if with_lineage else [],
     )
 
 

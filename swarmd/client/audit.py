@@ -8,6 +8,7 @@ from swarmd.client.connection import Connection
 from swarmd.client.transports import FETCHED_HEAD, Direct
 from swarmd.consensus.state import State
 from swarmd.ledger import refs
+from swarmd.ledger.index import Index
 from swarmd.ledger.objects import Objects
 from swarmd.ledger.replay import catch_up
 from swarmd.schema.errors import BadLedger
@@ -37,21 +38,29 @@ class _Copy(NamedTuple):
         return self.branches[refs.LEDGER_BRANCH]
 
 
-def audit(connection: Connection, genesis: str | None, full: bool) -> Audit:
-    with connection.turn, connection.index.state() as saved:
+def audit(
+    connection: Connection, genesis: str | None, full: bool, own: Index | None = None
+) -> Audit:
+    """`own` is an index that only this check writes, so that in a hub too it can resume."""
+    index = own or connection.index
+    # A hub's usual index is written by its node, which is the party being checked.
+    afresh = full or (connection.clone is None and own is None)
+    with connection.turn, index.state() as saved:
         try:
-            state = _check(connection, saved, genesis, full)
+            state = _check(connection, saved, index.pinned, genesis, afresh)
         except BadLedger as error:
             return Audit(False, str(error))
         at = state.position
         return Audit(True, None, at.entries, at.decisions, at.genesis, at.entry, at.branch, at.head)
 
 
-def _check(connection: Connection, saved: State, genesis: str | None, full: bool) -> State:
+def _check(
+    connection: Connection, saved: State, pinned: str | None, genesis: str | None, afresh: bool
+) -> State:
     if connection.by_address:  # nobody else fetches for its clone
         connection.transport.waiting()
     copies = _copies(connection)
-    newest, pinned = copies[-1], connection.index.pinned
+    newest = copies[-1]
     # The client reads a hub on this machine without fetching, so a clone may never have held the
     # entry that it pinned. With that hub gone, what the clone does hold can still be checked.
     behind = (
@@ -60,8 +69,7 @@ def _check(connection: Connection, saved: State, genesis: str | None, full: bool
         and pinned not in newest.objects
         and newest.ledger in saved.entry_numbers
     )
-    # A hub's index is written by its node, which is the party being checked.
-    state = State() if full or behind or connection.clone is None else saved.fork()
+    state = State() if afresh or behind else saved.fork()
     catch_up(newest.objects, state, newest.ledger, None if behind else pinned)
 
     position = state.position

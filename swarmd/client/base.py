@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable
 from typing import Self
 
+from msgspec.structs import replace
+
 from swarmd.client import proposal_reports, voting
 from swarmd.client.connection import Connection
 from swarmd.client.keys import KeyPath, Keys, Signing
@@ -11,6 +13,7 @@ from swarmd.client.proposal_reports import ProposalReport, find_proposal
 from swarmd.consensus.proposal import Proposal
 from swarmd.consensus.state import State
 from swarmd.ledger.view import View
+from swarmd.schema.errors import Refused
 from swarmd.schema.statements import Statement
 
 # A report stands for the very revision that it describes; a name, for the one last seen.
@@ -62,6 +65,18 @@ class ClientBase:
         voting.require_revision(found, revision)
         return found
 
-    def _report(self, proposal: Named) -> ProposalReport:
+    def standing(self, proposal: Named) -> ProposalReport:
+        """As `show`, without the diff, and so with no effect on what a vote by name means."""
         with self.connection.view() as view:
             return proposal_reports.proposal_report(view, self._find(view.state, proposal))
+
+    def _proposed(self, name: str, tip: str, notes: list[str]) -> tuple[Proposal, ProposalReport]:
+        """The revision that was just sent."""
+        with self.connection.view() as view:
+            found = view.state.revision(name, tip)
+            if found is None:
+                raise Refused(f"another push took {name} at the same moment; propose it again")
+            report = proposal_reports.proposal_report(view, found)
+        self.connection.sightings.note(name, tip)
+        notes = notes or [f"{name}: unchanged; {found.tally.in_full()}"]
+        return found, replace(report, notes=tuple(notes))

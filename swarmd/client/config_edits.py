@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import tomlkit
@@ -23,6 +23,16 @@ Read = Callable[[str], bytes | None]
 _LISTS = ("niches", "paths", "voters", "checkers")
 _TEXTS = ("command", "require", "message")
 _OF_ONE_MODEL = ("adapter", "training_base_model", "training_base_sha256")
+
+
+class Change(NamedTuple):
+    description: str
+    edit: Edit
+
+
+def as_edit(files: Files | Edit) -> Edit:
+    """As an edit, a proposal declares whatever it takes back."""
+    return files if callable(files) else lambda _read, _state: files
 
 
 def read_public_key(source: str) -> str:
@@ -152,7 +162,10 @@ def set_policy(assignments: Sequence[str]) -> Edit:
         if table in NAMED_TABLES and len(rest) == 1 and not isinstance(value, dict | None):
             keys = ", ".join(NAMED_TABLES[table].__struct_fields__)
             raise Misuse(f"{assignment!r} is not {table}.NAME.KEY=VALUE; the keys are {keys}")
+    return set_policy_values(values)
 
+
+def set_policy_values(values: Mapping[str, Any]) -> Edit:
     def edit(read: Read, state: State) -> Files:
         for dotted in (dotted for dotted, value in values.items() if value is None):
             table, name, *_ = _key_path(dotted)
@@ -181,6 +194,11 @@ def add_suite(name: str, tasks: Sequence[Task], scoring: Scoring) -> Files:
         config.suite_path(require_name(name, "suite")): updated(None, settings),
         config.tasks_path(name): encode_tasks(tasks),
     }
+
+
+def suite_change(name: str, tasks: Sequence[Task], scoring: Scoring, account: str = "") -> Change:
+    account = account or f"{len(tasks)} tasks, scored by {scoring.scorer}."
+    return Change(f"Add suite {name}\n\n{account}", as_edit(add_suite(name, tasks, scoring)))
 
 
 def set_agent(agent_id: str, values: Mapping[str, str | None]) -> Edit:

@@ -14,7 +14,7 @@ from swarmd.client.sightings import CloneSightings, Sightings
 from swarmd.client.transports import Direct, OverGit
 from swarmd.ledger import refs
 from swarmd.ledger.commits import commit_payload
-from swarmd.ledger.git import GitFailed, git
+from swarmd.ledger.git import GitFailed, git, setting_paths
 from swarmd.ledger.hub import NODE_KEY, Hub, is_hub
 from swarmd.ledger.index import Index
 from swarmd.ledger.objects import EMPTY_TREE, Objects
@@ -86,13 +86,9 @@ class Connection:
     def sandbox_paths(self) -> tuple[list[Path], list[Path]]:
         """The folders that this machine's owner shows to checks, and those they must never see."""
         git_dir = self.transport.git_dir if self.clone is None else self.clone.git_dir
-        try:
-            listed = git(git_dir, "config", "-z", "--type=path", "--get-all", "swarmd.sandboxPath")
-        except GitFailed:
-            listed = ""
         hidden = [git_dir, self.transport.git_dir, Path.home() / ".ssh"]
         hidden += [Path(folder) for folder in filter(None, [os.environ.get("SWARMD_KEYS")])]
-        return [Path(path) for path in listed.split("\0") if path], hidden
+        return setting_paths(git_dir, "swarmd.sandboxPath"), hidden
 
     def say(
         self, view: View, statement: Statement, name: str, key: SigningKey, text: str = ""
@@ -105,7 +101,7 @@ class Connection:
 
     def poll(self, look: Callable[[View], T | None], timeout_s: float | None) -> T | None:
         """Look until there is an answer, or return None once the time is up."""
-        pause_s, longest_pause_s = self.transport.poll_s
+        pauses = self.pauses()
         give_up = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
         while True:
             with self.view() as view:
@@ -113,7 +109,13 @@ class Connection:
             left_s = give_up - time.monotonic()
             if answer is not None or left_s <= 0:
                 return answer
-            time.sleep(min(pause_s, left_s))
+            time.sleep(min(next(pauses), left_s))
+
+    def pauses(self) -> Iterator[float]:
+        """The seconds to leave between one look at the hub and the next."""
+        pause_s, longest_pause_s = self.transport.poll_s
+        while True:
+            yield pause_s
             pause_s = min(pause_s * 1.3, longest_pause_s)
 
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Literal
 
 from msgspec import Struct
-from pygit2 import Oid
+from pygit2 import Diff, Oid
 
 from swarmd.client.blockers import awaited_checks, blockers
 from swarmd.consensus import judging
@@ -17,9 +17,11 @@ from swarmd.consensus.tally import Tally
 from swarmd.ledger.messages import timestamp
 from swarmd.ledger.objects import Objects
 from swarmd.ledger.view import View
-from swarmd.schema.errors import Refused
+from swarmd.schema.errors import NotFound
 from swarmd.schema.statements import Choice, reason_in
 from swarmd.schema.values import UNIT, format_key
+
+_END_OF_TIME = 10**12
 
 
 class VoteReport(Struct, frozen=True, omit_defaults=True):
@@ -47,6 +49,7 @@ class RuleReport(Struct, frozen=True):
     approvals: int
     min_approvals: int
     voters: int
+    reject_weight: float
 
 
 class CheckReport(Struct, frozen=True, omit_defaults=True):
@@ -123,8 +126,19 @@ class Merge(Struct, frozen=True):
 def find_proposal(state: State, name: str) -> Proposal:
     proposal = state.proposals.get(name)
     if proposal is None:
-        raise Refused(f"there is no proposal {name!r}; see `swarmd list --all`")
+        raise NotFound(f"there is no proposal {name!r}; see `swarmd list --all`")
     return proposal
+
+
+def newest_first(state: State, decided: bool, awaiting: str | None) -> dict[str, Proposal]:
+    """By keys that sort so."""
+    names = (name for name, _ in (state.proposals if decided else state.undecided).items())
+    rows = (row for name in names if (row := state.proposals[name]).undecided != decided)
+    return {
+        f"{_END_OF_TIME - row.opened}-{row.name}": row
+        for row in rows
+        if awaiting is None or (row.state == "open" and awaiting in _silent(state, row))
+    }
 
 
 def vote_report(
@@ -234,6 +248,7 @@ def _rule_report(tally: Tally) -> RuleReport:
         tally.approvals,
         tally.min_approvals,
         tally.voters,
+        tally.reject / UNIT,
     )
 
 
@@ -261,6 +276,11 @@ def _check_report(objects: Objects, report: Report) -> CheckReport:
     )
 
 
+def patches_of(objects: Objects, revision: str) -> Diff:
+    base, tip = revision.split("..")
+    return objects.repository.diff(Oid(hex=base), Oid(hex=tip))
+
+
 def diff(objects: Objects, proposal: Proposal) -> str:
-    patches = objects.repository.diff(Oid(hex=proposal.base), Oid(hex=proposal.tip))
+    patches = patches_of(objects, proposal.revision)
     return b"".join(patch.data for patch in patches if patch).decode(errors="replace")

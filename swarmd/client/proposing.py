@@ -78,7 +78,7 @@ def edited_tree(view: View, git_dir: Path, patch: str | bytes | None, files: Fil
     if callable(files):
         files = files(lambda path: trees.read_file(objects, head, path), view.state)
     tree = head if patch is None else _apply(git_dir, head, patch, position.branch)
-    return trees.edit(objects, tree, {str(path): _as_bytes(text) for path, text in files.items()})
+    return trees.edit(objects, tree, as_bytes(files))
 
 
 def sign_tip(
@@ -93,14 +93,37 @@ def sign_tip(
     declared: Trailers = (),
 ) -> str:
     proposer, key = signer
+    payload = tip_payload(
+        state,
+        name,
+        tree=tree,
+        parents=parents,
+        text=text,
+        proposer=proposer,
+        keys=[key.public],
+        declared=declared,
+    )
+    return objects.stage_signed(payload, key)
+
+
+def tip_payload(
+    state: State,
+    name: str,
+    *,
+    tree: str,
+    parents: list[str],
+    text: str,
+    proposer: str,
+    keys: Sequence[str],
+    declared: Trailers = (),
+) -> bytes:
     message = trailers.with_trailers(
         text.strip() or name, [*_carried_over(state, name, declared), (trailers.NAME, name)]
     )
     # A tip is recorded once ever, so the same change proposed again in one second is dated later.
     times = count(state.position.time)
     payloads = (commit_payload(tree, parents, proposer, time, message) for time in times)
-    payload = next(p for p in payloads if identity(raw_key(key.public), p) not in state.tips)
-    return objects.stage_signed(payload, key)
+    return next(p for p in payloads if all(identity(raw_key(k), p) not in state.tips for k in keys))
 
 
 def tip_from_head(
@@ -229,5 +252,5 @@ def _apply(git_dir: Path, tree: str, patch: str | bytes, branch: str) -> str:
         return git(git_dir, "write-tree", env=env)
 
 
-def _as_bytes(content: bytes | str | None) -> bytes | None:
-    return content.encode() if isinstance(content, str) else content
+def as_bytes(files: Files) -> dict[str, bytes | None]:
+    return {str(path): c.encode() if isinstance(c, str) else c for path, c in files.items()}

@@ -1,17 +1,18 @@
 """What the client tells of members and the ledger. Each is also its JSON."""
 
-from itertools import islice
 from typing import Any
 
-from msgspec import Struct, to_builtins
+from msgspec import Struct, json, to_builtins
 
-from swarmd.consensus.reputation import base_weight
+from swarmd.consensus.reputation import base_weight, earnings
 from swarmd.consensus.state import State
+from swarmd.ledger.commits import Commit
 from swarmd.ledger.messages import timestamp
-from swarmd.ledger.replay import entries_from, events_of
-from swarmd.ledger.view import View
+from swarmd.ledger.replay import events_of
 from swarmd.schema.errors import Refused
 from swarmd.schema.values import UNIT, Weight
+
+to_json = json.Encoder(decimal_format="number").encode
 
 
 class WeightReport(Struct, frozen=True):
@@ -21,6 +22,9 @@ class WeightReport(Struct, frozen=True):
     merged: int
     days: int
     roles: tuple[str, ...]
+    from_commits: float
+    from_merged: float
+    from_days: float
 
 
 class EntryReport(Struct, frozen=True):
@@ -37,7 +41,9 @@ def weights(state: State, topic: str | None = None) -> dict[str, WeightReport]:
     def report(name: str, weight: Weight) -> WeightReport:
         member, earned = state.config.members[name], state.reputations_on(topic).of(name)
         base, days = base_weight(member) / UNIT, earned.days(state.position.time)
-        return WeightReport(weight / UNIT, base, earned.commits, earned.merged, days, member.roles)
+        counts = (earned.commits, earned.merged, days)
+        parts = (part / UNIT for part in earnings(earned, state.position.time))
+        return WeightReport(weight / UNIT, base, *counts, member.roles, *parts)
 
     return {
         name: report(name, w)
@@ -45,14 +51,6 @@ def weights(state: State, topic: str | None = None) -> dict[str, WeightReport]:
     }
 
 
-def log(view: View, limit: int | None) -> list[EntryReport]:
-    position = view.recorded.position
-    return [
-        EntryReport(
-            position.entries - 1 - age,
-            entry.id,
-            timestamp(entry.time),
-            [to_builtins(event) | {"text": event.headline()} for event in events_of(entry)],
-        )
-        for age, entry in enumerate(islice(entries_from(view.objects, position.entry), limit))
-    ]
+def entry_report(entry: Commit, number: int) -> EntryReport:
+    events = [to_builtins(event) | {"text": event.headline()} for event in events_of(entry)]
+    return EntryReport(number, entry.id, timestamp(entry.time), events)

@@ -63,7 +63,7 @@ class Steering(ClientBase):
             )
 
         notes = self._say(make, member, key)
-        return replace(self._report(proposal), notes=notes)
+        return replace(self.standing(proposal), notes=notes)
 
     def run_checks(self, commit: str = "HEAD", names: tuple[str, ...] = ()) -> list[Outcome]:
         """Run checks in the sandbox, on a commit or tree in this clone or hub, and sign nothing.

@@ -8,7 +8,10 @@ from swarmd.client import proposal_reports, proposing, reports, voting
 from swarmd.client.agents import AgentMethods
 from swarmd.client.audit import Audit, audit
 from swarmd.client.base import Named
+from swarmd.client.following import Following
 from swarmd.client.keys import KeyPath, Signing
+from swarmd.client.outside import SignedElsewhere
+from swarmd.client.paging import PAGE_ITEMS, Page, paged
 from swarmd.client.policy_check import PolicyCheck, check_tree
 from swarmd.client.proposal_reports import (
     Merge,
@@ -18,7 +21,7 @@ from swarmd.client.proposal_reports import (
     proposal_report,
 )
 from swarmd.client.proposing import Edit, Files, Trailers
-from swarmd.client.reports import EntryReport, WeightReport
+from swarmd.client.reports import WeightReport
 from swarmd.client.steering import Steering
 from swarmd.client.transports import push
 from swarmd.consensus.state import State
@@ -41,7 +44,7 @@ _Sent = tuple[str, str, list[str]]  # the name, the tip, and what the hub said
 _TRIES = 20
 
 
-class SwarmConsensus(Steering, AgentMethods):
+class SwarmConsensus(Steering, AgentMethods, Following, SignedElsewhere):
     """A swarm, through its hub's folder, a clone, or the hub's address.
 
     `keys` is a folder of private keys named after members, or a mapping from name to key file.
@@ -192,10 +195,18 @@ class SwarmConsensus(Steering, AgentMethods):
             tip = find_proposal(view.state, str(proposal)).tip
         return self.vote(str(proposal), "reject", member, reason=reason, revision=tip, key=key)
 
-    def vote_payload(self, proposal: Named, vote: Choice, voter: str, *, reason: str = "") -> bytes:
+    def vote_payload(
+        self,
+        proposal: Named,
+        vote: Choice,
+        voter: str,
+        *,
+        reason: str = "",
+        revision: str | None = None,
+    ) -> bytes:
         """The bytes to sign with `ssh-keygen -Y sign -n git`, where the key is elsewhere."""
         with self.connection.view() as view:
-            found = self._reviewed(view.state, proposal, None)
+            found = self._reviewed(view.state, proposal, revision)
             return voting.vote_payload(view, found, require_name(voter, "member"), vote, reason)
 
     def withdraw(
@@ -206,7 +217,7 @@ class SwarmConsensus(Steering, AgentMethods):
             return Withdrawal(state.position.genesis, found.name, found.revision, "yes")
 
         notes = self._say(make, proposer, key)
-        return replace(self._report(proposal), notes=notes)
+        return replace(self.standing(proposal), notes=notes)
 
     def check_threshold(self, proposal: Named) -> bool:
         """Whether the votes pass it, even if it then could not land."""
@@ -232,7 +243,7 @@ class SwarmConsensus(Steering, AgentMethods):
                     return None
             return proposal_report(view, found)
 
-        return self.connection.poll(outcome, timeout) or self._report(proposal)
+        return self.connection.poll(outcome, timeout) or self.standing(proposal)
 
     def merge(self, proposal: Named, timeout: float | None = 60) -> Merge:
         """Wait for the daemon to merge the proposal. Raises if it ends otherwise or time is up."""
@@ -262,6 +273,19 @@ class SwarmConsensus(Steering, AgentMethods):
             found = sorted((state.proposals[name] for name in names), key=lambda p: p.opened)
             self.connection.sightings.note_listed({p.name: p.tip for p in found if p.undecided})
             return [proposal_report(view, proposal) for proposal in found]
+
+    def proposal_page(
+        self,
+        *,
+        decided: bool = False,
+        awaiting: str | None = None,
+        cursor: str | None = None,
+        limit: int = PAGE_ITEMS,
+    ) -> Page[ProposalReport]:
+        """Newest first: the undecided, or else the decided. It counts as no sight of them."""
+        with self.connection.view() as view:
+            rows = proposal_reports.newest_first(view.state, decided, awaiting)
+            return paged(rows, lambda row: proposal_report(view, row), cursor, limit)
 
     def weights(self, topic: str | None = None) -> dict[str, WeightReport]:
         with self.connection.view() as view:
@@ -294,11 +318,6 @@ class SwarmConsensus(Steering, AgentMethods):
             tips = [view.state.position.head, *(row.tip for _, row in view.state.undecided.items())]
             objects, path = view.objects, suite_path(name)
             return any(trees.find(objects, objects.commit(tip).tree, path) for tip in tips)
-
-    def log(self, limit: int | None = None) -> list[EntryReport]:
-        """The ledger, newest entry first."""
-        with self.connection.view() as view:
-            return reports.log(view, limit)
 
     def verify(self, genesis: str | None = None, *, full: bool = False) -> Audit:
         return audit(self.connection, genesis, full)
@@ -345,15 +364,9 @@ class SwarmConsensus(Steering, AgentMethods):
             except RefBusy:  # another push took the name since the view was read
                 if not tries_left:
                     raise
-        with self.connection.view() as view:
-            found = view.state.revision(name, tip)
-            if found is None:
-                raise Refused(f"another push took {name} at the same moment; propose it again")
-            report = proposal_report(view, found)
-        self.connection.sightings.note(name, tip)
+        found, report = self._proposed(name, tip, notes)
         if found.undecided and found.needs_own_vote and signer[0] not in found.ballots:
             voted = self.vote(report, "approve", signer[0], key=signer[1].path)
-            notes, report = [*dict.fromkeys((*notes[:-1], *voted.notes))], self._report(report)
-        return replace(
-            report, notes=tuple(notes or [f"{name}: unchanged; {found.tally.in_full()}"])
-        )
+            notes = [*dict.fromkeys((*notes[:-1], *voted.notes))]
+            return replace(self.standing(report), notes=tuple(notes))
+        return report

@@ -68,6 +68,6 @@ def outside_signature(
             if candidate.key in keys:
                 return candidate
     raise Refused(
-        f"this is not a signature of {voter} on this vote; sign the bytes that `vote_payload`"
-        " gives for the same proposal, vote, voter and reason"
+        f"this is not a signature of {voter} on these bytes; sign exactly the payload that is"
+        " drafted for the same vote and reason, or the same proposal"
     )

@@ -7,11 +7,11 @@ import click
 
 from swarmd.client import SwarmConsensus
 from swarmd.commands.common import json_option, print_json, proposal_options, say
+from swarmd.commands.completion import agent_argument
 from swarmd.commands.configuring import ProposalOptions, propose_edit
 from swarmd.commands.progress import showing_progress
 from swarmd.workflows import adapters
 
-_agent = click.argument("agent_id", metavar="ID")
 _source = click.argument("source", metavar="PATH", type=click.Path(exists=True, path_type=Path))
 
 
@@ -21,7 +21,7 @@ def adapter() -> None:
 
 
 @adapter.command("validate")
-@_agent
+@agent_argument
 @_source
 @json_option
 def validate_adapter(agent_id: str, source: Path, as_json: bool) -> None:
@@ -38,7 +38,7 @@ def validate_adapter(agent_id: str, source: Path, as_json: bool) -> None:
 
 
 @adapter.command("attach")
-@_agent
+@agent_argument
 @_source
 @proposal_options
 def attach_adapter(agent_id: str, source: Path, **options: Unpack[ProposalOptions]) -> None:
@@ -49,7 +49,7 @@ def attach_adapter(agent_id: str, source: Path, **options: Unpack[ProposalOption
 
 
 @adapter.command("detach")
-@_agent
+@agent_argument
 @proposal_options
 def detach_adapter(agent_id: str, **options: Unpack[ProposalOptions]) -> None:
     """Propose running an agent without its adapter."""

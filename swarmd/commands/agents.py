@@ -13,6 +13,7 @@ from swarmd.commands.common import (
     say,
     signer_options,
 )
+from swarmd.commands.completion import agent_argument
 from swarmd.commands.evolving import mutate, prune
 from swarmd.registry.gate import Verdict
 from swarmd.registry.health import Terms
@@ -51,7 +52,7 @@ def list_agents(as_json: bool) -> None:
 
 
 @agent.command("show")
-@click.argument("agent_id", metavar="ID")
+@agent_argument
 @json_option
 def show_agent(agent_id: str, as_json: bool) -> None:
     """Show an agent, its window, the gate, its training and its lineage."""
@@ -96,7 +97,7 @@ def describe_job(job: JobReport) -> str:
 
 # A negative fitness would otherwise be reported as an unknown option.
 @click.command(context_settings={"ignore_unknown_options": True})
-@click.argument("agent_id", metavar="ID")
+@agent_argument
 @click.argument("fitness")
 @click.option("--swarm", metavar="S", help="Needed for an agent's first record.")
 @signer_options
@@ -118,7 +119,7 @@ def record(
 
 
 @click.command()
-@click.argument("agent_id", metavar="ID")
+@agent_argument
 @json_option
 def gate(agent_id: str, as_json: bool) -> None:
     """Apply the promotion gate. Exits 0 only on a pass."""

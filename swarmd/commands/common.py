@@ -9,6 +9,7 @@ import click
 import msgspec
 
 from swarmd.client.proposal_reports import ProposalReport
+from swarmd.client.reports import to_json
 from swarmd.schema.values import CONTROL, format_decimal, printable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -51,8 +52,7 @@ def say(*lines: str, err: bool = False) -> None:
 
 
 def print_json(report: object, *, one_line: bool = False) -> None:
-    encoded = msgspec.json.Encoder(decimal_format="number").encode(report)
-    text = msgspec.json.format(encoded, indent=0 if one_line else 2).decode()
+    text = msgspec.json.format(to_json(report), indent=0 if one_line else 2).decode()
     # JSON leaves some characters raw that a terminal would act on.
     click.echo(re.sub(CONTROL, lambda found: f"\\u{ord(found[0]):04x}", text))
 
@@ -72,10 +72,6 @@ def print_proposed(report: ProposalReport, as_json: bool) -> None:
     say(*report.notes)
     if report.state == "open":
         say(f"Members vote with: swarmd vote {report.name} approve")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun if number == 1 else re.sub('y$', 'ie', noun) + 's'}"
 
 
 def cell(value: object) -> str:

@@ -6,6 +6,7 @@ from typing import TypedDict, Unpack, get_args
 import click
 
 from swarmd.client import SwarmConsensus, config_edits
+from swarmd.client.config_edits import as_edit
 from swarmd.client.proposing import Edit, Files
 from swarmd.commands.common import (
     json_option,
@@ -29,11 +30,8 @@ def propose_edit(
     client: SwarmConsensus, change: str, files: Files | Edit, options: ProposalOptions
 ) -> None:
     signer, name, key = options["signer"], options["proposal"], options["key"]
-    # As an edit, it declares whatever it takes back.
-    edit: Edit = files if callable(files) else lambda _read, _state: files
-    print_proposed(
-        client.propose(change, None, signer, files=edit, name=name, key=key), options["as_json"]
-    )
+    proposed = client.propose(change, None, signer, files=as_edit(files), name=name, key=key)
+    print_proposed(proposed, options["as_json"])
 
 
 @click.group()

@@ -16,6 +16,7 @@ from swarmd.commands.common import (
     say,
     signer_options,
 )
+from swarmd.commands.completion import proposal_argument, undecided_argument
 from swarmd.hooks.admission import NO_DAEMON
 from swarmd.schema.statements import Choice
 
@@ -43,7 +44,7 @@ def join(name: str, key: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name")
+@undecided_argument
 @click.option("-m", "--message", help="Describe the proposal; else HEAD's message does.")
 @click.option(
     "--reverts", metavar="NAME", multiple=True, help="Declare that it undoes this landing."
@@ -68,7 +69,7 @@ def propose(
 
 
 @click.command()
-@click.argument("name")
+@proposal_argument
 @reason_option
 @proposal_options
 def revert(
@@ -102,7 +103,7 @@ def ask(
 
 
 @click.command()
-@click.argument("name")
+@undecided_argument
 @click.argument("choice", type=click.Choice(CHOICES, case_sensitive=False))
 @reason_option
 @click.option("--revision", metavar="R", help="The revision that you reviewed: BASE..TIP or TIP.")
@@ -123,7 +124,7 @@ def vote(
 
 
 @click.command()
-@click.argument("name")
+@undecided_argument
 @reason_option
 @signer_options
 @json_option
@@ -140,7 +141,7 @@ def _print_vote(cast: VoteReport, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name")
+@undecided_argument
 @signer_options
 @json_option
 def withdraw(name: str, signer: str | None, key: str | None, as_json: bool) -> None:
@@ -149,7 +150,7 @@ def withdraw(name: str, signer: str | None, key: str | None, as_json: bool) -> N
 
 
 @click.command()
-@click.argument("name")
+@undecided_argument
 @click.option(
     "--timeout", metavar="S", type=click.FloatRange(min=0), help="Give up after this many seconds."
 )

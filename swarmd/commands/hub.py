@@ -1,4 +1,4 @@
-"""Creating a hub and running its daemon."""
+"""Creating a hub, and finding the one that a command means."""
 
 import shlex
 from collections.abc import Container, Sequence
@@ -9,15 +9,10 @@ from msgspec import structs
 
 from swarmd.client import SwarmConsensus
 from swarmd.client.transports import Direct
-from swarmd.commands.common import counted, json_option, print_json, say, to_decimal
+from swarmd.commands.common import json_option, print_json, say, to_decimal
 from swarmd.consensus.advice import spare_key_advice
-from swarmd.daemon import process
 from swarmd.ledger.hub import Hub, is_hub
 from swarmd.schema.errors import Misuse, SwarmError
-
-port_option = click.option(
-    "--port", type=click.IntRange(0, 65535), help="Also answer GET /healthz on this loopback port."
-)
 
 
 def local_hub() -> Hub:
@@ -126,90 +121,3 @@ def init(
     say(*(f"Left out {ref}: its name collides with swarmd's." for ref in created.left_out))
     say(*(["", f"Advice: {advice}."] if advice else []))
     say("", f"Next: swarmd -C {shlex.quote(str(hub))} start")
-
-
-@click.command()
-@port_option
-@click.option("--ready-fd", type=int, hidden=True)
-def run(port: int | None, ready_fd: int | None) -> None:
-    """Run the daemon in the foreground, logging to standard error."""
-    from swarmd.workflows.serve import serve
-
-    serve(local_hub(), port, ready_fd)
-
-
-@click.command()
-@port_option
-@json_option
-def start(port: int | None, as_json: bool) -> None:
-    """Start the daemon in the background, and return once it serves."""
-    _start(local_hub(), port, as_json)
-
-
-@click.command()
-@json_option
-def stop(as_json: bool) -> None:
-    """Stop the daemon. The hub still accepts valid pushes."""
-    stopped = process.stop(local_hub().folder)
-    if as_json:
-        print_json({"running": False, "stopped_pid": stopped and stopped.pid})
-    else:
-        say(f"Stopped the daemon (pid {stopped.pid})." if stopped else "No daemon was running.")
-
-
-@click.command()
-@port_option
-@json_option
-def restart(port: int | None, as_json: bool) -> None:
-    """Stop the daemon if it runs, then start it."""
-    hub = local_hub()
-    stopped = process.stop(hub.folder)
-    _start(hub, stopped.port if stopped and port is None else port, as_json)
-
-
-def _start(hub: Hub, port: int | None, as_json: bool) -> None:
-    daemon = process.start(hub.path, hub.folder, port)
-    if as_json:
-        print_json({"running": True, "pid": daemon.pid, "port": daemon.port})
-    else:
-        say(f"Serving {hub.path} (pid {daemon.pid}). Log: {hub.folder / process.LOG}")
-
-
-@click.command()
-@json_option
-def status(as_json: bool) -> None:
-    """Show the daemon, the ledger and any model job. Exits 1 if no daemon runs."""
-    from swarmd.commands.progress import describe
-    from swarmd.workflows.status import status
-
-    now = status(local_hub())
-    if as_json:
-        print_json(now)
-    else:
-        activity, port = now.activity, f", port {now.port}" if now.port else ""
-        daemon = f"running (pid {now.pid}{port})" if now.running else "stopped; run `swarmd start`"
-        say(
-            f"daemon     {daemon}",
-            f"hub        {now.hub}",
-            f"log        {now.log}",
-            f"genesis    {now.genesis}",
-            f"branch     {now.branch} at {now.head[:10]}",
-            f"ledger     {counted(now.entries, 'entry')}, {counted(now.decisions, 'decision')},"
-            f" {counted(now.unrecorded, 'event')} waiting",
-            f"proposals  {now.open} open, {now.queued} queued",
-        )
-        say(
-            *(
-                [f"paused     by {now.queue.paused_by}; `swarmd resume` ends it"]
-                if now.queue.paused_by
-                else []
-            )
-        )
-        say(*(f"checks     {line}" for line in now.queue.waiting_for))
-        for job in activity.running:
-            step = f": {describe(job.progress)}" if job.progress else ""
-            say(f"working    {job.job} {job.owner}{step}")
-        if activity.waiting:
-            say(f"waiting    {counted(activity.waiting, 'job')}; see `swarmd jobs`")
-        say(*(f"stuck      {agent_id}: {why}" for agent_id, why in activity.stuck.items()))
-    raise SystemExit(0 if now.running else 1)

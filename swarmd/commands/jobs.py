@@ -7,6 +7,7 @@ import click
 from swarmd.client import SwarmConsensus
 from swarmd.commands.agents import describe_job
 from swarmd.commands.common import json_option, print_json, print_table, say
+from swarmd.commands.completion import agent_argument
 from swarmd.commands.hub import local_hub
 from swarmd.commands.progress import describe, showing_progress
 from swarmd.workflows import jobs as steering
@@ -64,7 +65,7 @@ def retry_job(owner: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("agent_id", metavar="ID")
+@agent_argument
 @click.option("--no-wait", is_flag=True, help="Queue it for the daemon, and return.")
 @json_option
 def train(agent_id: str, no_wait: bool, as_json: bool) -> None:

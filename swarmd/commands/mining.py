@@ -10,19 +10,19 @@ from swarmd.client import SwarmConsensus, config_edits
 from swarmd.commands.common import print_json, proposal_options, say
 from swarmd.commands.configuring import ProposalOptions, propose_edit
 from swarmd.schema.errors import Misuse
-from swarmd.schema.suite import Scoring, encode_tasks
+from swarmd.schema.suite import MINED_CHANGE_CHARS, MINED_TASKS, Scoring, encode_tasks
 from swarmd.schema.values import require_name
 
 
 @click.command()
 @click.argument("kind", type=click.Choice(["commit-types", "reviews"]))
 @click.argument("name", metavar="[SUITE]", required=False)
-@click.option("--max-tasks", type=click.IntRange(min=40), default=2000, show_default=True)
+@click.option("--max-tasks", type=click.IntRange(min=40), default=MINED_TASKS, show_default=True)
 @click.option("--type", "types", multiple=True, help="A commit type to keep. Default: the common.")
 @click.option(
     "--max-chars",
     type=click.IntRange(min=1),
-    default=4000,
+    default=MINED_CHANGE_CHARS,
     show_default=True,
     help="Leave longer changes out of a review suite.",
 )
@@ -47,17 +47,13 @@ def mine(
     name, client = require_name(name or kind, "suite"), SwarmConsensus()
     if output is not None and output.exists():
         raise Misuse(f"{output} exists; name a new file")
-    with client.connection.view() as view:
-        if kind == "reviews":
-            tasks, account = mining.reviews(view, max_tasks, max_chars)
-        else:
-            wanted = [word.strip() for listed in types for word in listed.split(",")]
-            tasks, account = mining.commit_types(view, max_tasks, wanted)
+    wanted = [word.strip() for listed in types for word in listed.split(",")]
+    tasks, account = mining.mine(client, kind, max_tasks, max_chars, wanted)
     if not options["as_json"]:
         say(account)
     if output is None:
-        files = config_edits.add_suite(name, tasks, Scoring("choice"))
-        propose_edit(client, f"Add suite {name}\n\n{account}", files, options)
+        change = config_edits.suite_change(name, tasks, Scoring("choice"), account)
+        propose_edit(client, *change, options)
         return
     output.write_bytes(encode_tasks(tasks))
     if options["as_json"]:

@@ -5,6 +5,7 @@ import click
 from swarmd.client import SwarmConsensus
 from swarmd.commands import endpoints
 from swarmd.commands.common import json_option, print_json, print_table, say, signer_options
+from swarmd.commands.completion import agent_argument
 from swarmd.commands.progress import showing_progress
 from swarmd.models import store
 from swarmd.models.store import StoredModel
@@ -56,7 +57,7 @@ def list_models(as_json: bool) -> None:
 
 
 @click.command("eval")
-@click.argument("agent_id", metavar="ID")
+@agent_argument
 @click.option("--recheck", is_flag=True, help="Repeat a recorded evaluation, and sign nothing.")
 @click.option("--record", type=click.IntRange(min=1), help="Which to repeat. Default: the last.")
 @click.option("--command", metavar="COMMAND", help="Allow running this agent's outside program.")

@@ -10,7 +10,6 @@ import msgspec
 from swarmd.client import SwarmConsensus, config_edits, policy_check
 from swarmd.client.proposing import Edit, Files
 from swarmd.commands.common import (
-    counted,
     json_option,
     print_json,
     print_table,
@@ -20,6 +19,7 @@ from swarmd.commands.common import (
 from swarmd.commands.configuring import ProposalOptions, propose_edit
 from swarmd.schema.config import POLICY_PATH
 from swarmd.schema.errors import Misuse
+from swarmd.schema.values import counted
 
 
 @click.group()

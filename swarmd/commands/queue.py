@@ -15,6 +15,7 @@ from swarmd.commands.common import (
     say,
     signer_options,
 )
+from swarmd.commands.completion import proposal_argument
 
 _LOG_CHUNK_BYTES = 1024 * 1024
 
@@ -57,7 +58,7 @@ def resume(reason: str, signer: str | None, key: str | None, as_json: bool) -> N
 
 
 @click.command()
-@click.argument("name")
+@proposal_argument
 @signer_options
 @json_option
 def retry(name: str, signer: str | None, key: str | None, as_json: bool) -> None:

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 import click
+from msgspec.structs import replace
 
 from swarmd.client import SwarmConsensus
 from swarmd.client.proposal_reports import ProposalReport
 from swarmd.client.reports import WeightReport
-from swarmd.commands.common import counted, json_option, print_json, print_table, say
+from swarmd.commands.common import json_option, print_json, print_table, say
+from swarmd.commands.completion import proposal_argument
 from swarmd.consensus.scope import DEFAULT_RULE
 from swarmd.schema.errors import Misuse
-from swarmd.schema.values import printable
+from swarmd.schema.values import counted, printable
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -38,7 +41,7 @@ def _needs(found: ProposalReport) -> object:
 
 
 @click.command()
-@click.argument("name")
+@proposal_argument
 @json_option
 def show(name: str, as_json: bool) -> None:
     """Show a proposal: each vote, what still blocks it, and its diff."""
@@ -138,15 +141,31 @@ def print_weights(found: Mapping[str, WeightReport]) -> None:
 
 @click.command()
 @click.option("-n", "--limit", type=click.IntRange(min=1), help="Show only the newest entries.")
+@click.option("--search", metavar="WORDS", default="", help="Only entries with all these words.")
 @json_option
-def log(limit: int | None, as_json: bool) -> None:
+def log(limit: int | None, search: str, as_json: bool) -> None:
     """Show the ledger, newest entry first."""
-    entries = SwarmConsensus().log(limit)
+    entries = SwarmConsensus().log(limit, search=search)
     if as_json:
         print_json(entries)
         return
     rows = ((e.number, e.time, event["text"]) for e in entries for event in reversed(e.events))
     print_table(("entry", "time", "event"), rows)
+
+
+@click.command()
+@click.option("--after", type=click.IntRange(min=-1), metavar="N", help="Start after this entry.")
+@click.option("--proposal", metavar="NAME", help="Show only this proposal's events.")
+@json_option
+def watch(after: int | None, proposal: str | None, as_json: bool) -> None:
+    """Print each event as the ledger records it, until interrupted."""
+    with suppress(KeyboardInterrupt):
+        for entry in SwarmConsensus().watch(after):
+            events = [e for e in entry.events if proposal in (None, e.get("proposal"))]
+            if not as_json:
+                say(*(f"{entry.number}  {entry.time}  {event['text']}" for event in events))
+            elif events:
+                print_json(replace(entry, events=events), one_line=True)
 
 
 @click.command()

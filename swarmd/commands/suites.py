@@ -57,9 +57,8 @@ def add_suite(name: str, file: Path, **options: Any) -> None:
     except msgspec.ValidationError as error:
         raise Misuse(str(error).replace("`$.", "`--").replace("_", "-")) from None
     tasks = read_tasks(file, scoring.scorer)
-    change = f"Add suite {name}\n\n{len(tasks)} tasks, scored by {scoring.scorer}."
-    edit = config_edits.add_suite(name, tasks, scoring)
-    propose_edit(SwarmConsensus(), change, edit, cast(ProposalOptions, options))
+    change = config_edits.suite_change(name, tasks, scoring)
+    propose_edit(SwarmConsensus(), *change, cast(ProposalOptions, options))
 
 
 @suite.command("list")

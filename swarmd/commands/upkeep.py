@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from swarmd.commands.common import counted, json_option, print_json, say
-from swarmd.schema.values import printable
+from swarmd.commands.common import json_option, print_json, say
+from swarmd.schema.values import counted, printable
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 

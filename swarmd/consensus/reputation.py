@@ -31,10 +31,14 @@ def base_weight(member: Member) -> Weight:
     return int(EXACT.multiply(member.base, UNIT))
 
 
-def weight(member: Member, earned: Earned, now: int) -> Weight:
+def earnings(earned: Earned, now: int) -> tuple[Weight, Weight, Weight]:
+    """By commits, by merged proposals and by days."""
     return (
-        base_weight(member)
-        + 10 * min(earned.commits, MAX_COMMITS)
-        + min(50 * earned.merged, 1000)
-        + min(earned.days(now), 300)
+        10 * min(earned.commits, MAX_COMMITS),
+        min(50 * earned.merged, 1000),
+        min(earned.days(now), 300),
     )
+
+
+def weight(member: Member, earned: Earned, now: int) -> Weight:
+    return base_weight(member) + sum(earnings(earned, now))

@@ -5,6 +5,10 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+import structlog
+
+from swarmd.schema.values import printable
+
 MAX_LOG_BYTES = 64 * 1024 * 1024
 _STDOUT, _STDERR = 1, 2
 
@@ -32,3 +36,17 @@ class LogSink:
             with self._file.open("ab") as fresh:
                 for stream in (_STDOUT, _STDERR):
                     os.dup2(fresh.fileno(), stream)
+
+
+def log_to(sink: LogSink) -> None:
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso", key="time"),
+            structlog.processors.format_exc_info,
+            structlog.processors.LogfmtRenderer(key_order=["time", "level", "event"]),
+            lambda _logger, _level, line: printable(str(line)),
+        ],
+        logger_factory=lambda: sink,
+        cache_logger_on_first_use=True,
+    )

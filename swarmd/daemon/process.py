@@ -18,15 +18,42 @@ from swarmd.schema.errors import SwarmError
 
 T = TypeVar("T")
 
+DEFAULT_PORT = 5023
 LOG = "daemon.log"
 READY = b"ready"
 _LOCK_WAIT_S = 0.5  # `status` holds the lock for an instant while it probes
 _STOP_WAIT_S = 30
 
 
+class Http(msgspec.Struct, frozen=True):
+    """Where the daemon listens, and the member who signs what is done there."""
+
+    host: str = "127.0.0.1"
+    port: int | None = None
+    member: str | None = None
+    key: str | None = None
+
+    @property
+    def url(self) -> str:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
+
+    def options(self) -> list[str]:
+        given = {"host": self.host, "port": self.port, "as": self.member, "key": self.key}
+        return [f"--{name}={value}" for name, value in given.items() if value is not None]
+
+
 class Daemon(msgspec.Struct, frozen=True):
     pid: int
-    port: int | None
+    http: Http | None = None
+
+    @property
+    def port(self) -> int | None:
+        return self.http.port if self.http else None
+
+    @property
+    def url(self) -> str | None:
+        return self.http.url if self.http else None
 
 
 def running(folder: Path) -> Daemon | None:
@@ -38,26 +65,28 @@ def running(folder: Path) -> Daemon | None:
 
 
 @contextmanager
-def sole_daemon(folder: Path, listen: Callable[[], int | None]) -> Iterator[Daemon]:
-    """`listen` opens the port, if any, once no other daemon can be holding it."""
+def sole_daemon(folder: Path) -> Iterator[Callable[[Http | None], None]]:
+    """Yields a function by which the daemon describes itself, once it has its port."""
     lock = _until(lambda: try_lock(folder / DAEMON_LOCK), _LOCK_WAIT_S)
     if lock is None:
         raise SwarmError("a daemon already serves this hub; see `swarmd status`")
     with lock:
         lock.truncate(0)
-        daemon = Daemon(os.getpid(), listen())
-        print(msgspec.json.encode(daemon).decode(), file=lock, flush=True)
-        yield daemon
+
+        def describe(http: Http | None) -> None:
+            print(msgspec.json.encode(Daemon(os.getpid(), http)).decode(), file=lock, flush=True)
+
+        yield describe
 
 
-def start(hub: Path, folder: Path, port: int | None) -> Daemon:
+def start(hub: Path, folder: Path, http: Http | None) -> Daemon:
     """Start a daemon in the background, and return once it serves."""
     log = folder / LOG
     reader, writer = os.pipe()
     command = [sys.executable, "-P", "-m", "swarmd", "-C", str(hub), "run", f"--ready-fd={writer}"]
     with log.open("ab") as output, os.fdopen(reader, "rb") as pipe:
         child = subprocess.Popen(
-            command if port is None else [*command, f"--port={port}"],
+            [*command, *(http.options() if http else ["--no-http"])],
             cwd=hub,
             stdin=subprocess.DEVNULL,
             stdout=output,

@@ -35,7 +35,7 @@ def gather(
         raise Refused(f"the suite {file.suite} of {agent_id} is not merged; see `swarmd suite add`")
     model, scoring = _model_of(agent_id, file, command), config.suites[file.suite].scoring
     tasks = read_tasks(view, head, file.suite)
-    adapter = str(_adapter_file(connection, file.adapter)) if file.adapter else None
+    adapter = str(adapter_file(connection, file.adapter)) if file.adapter else None
     report(Note("adapter_resolution", {"adapter": file.adapter or NONE, "path": adapter or NONE}))
     tools, hidden = connection.sandbox_paths()
     choices = suite.choices(tasks) if scoring.scorer == "choice" else []
@@ -77,7 +77,7 @@ def local_model(name: str | None, digest: str) -> LocalModel:
     return LocalModel(model.path, model.sha256)
 
 
-def _adapter_file(connection: Connection, digest: str) -> Path:
+def adapter_file(connection: Connection, digest: str) -> Path:
     """llama.cpp reads only files, so the blob is copied out, and checked on every use."""
     transport = connection.transport
     blob = transport.adapter(digest)

@@ -9,6 +9,7 @@ import sys
 
 SOCKET = "swarmd/daemon.sock"  # relative, as a socket's path is limited to about 100 bytes
 ACCEPTED, REFUSED = b"0", b"1"
+SIGNED_ONLY = "SWARMD_SIGNED_ONLY"  # set where nothing but a signature vouches for the pusher
 _TIMEOUT_S = 5
 
 
@@ -35,7 +36,8 @@ def _judge_alone(request: bytes) -> bytes:
 
 
 if __name__ == "__main__":
-    request = posix.environ.get(b"GIT_QUARANTINE_PATH", b"") + b"\0" + sys.stdin.buffer.read()
+    facts = (posix.environ.get(name.encode(), b"") for name in ("GIT_QUARANTINE_PATH", SIGNED_ONLY))
+    request = b"\0".join((*facts, sys.stdin.buffer.read()))
     reply = _ask_daemon(request) or _judge_alone(request)
     sys.stderr.buffer.write(reply[1:])
     sys.stderr.buffer.flush()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from swarmd.hooks.admission import admit
 from swarmd.hooks.pre_receive import ACCEPTED, REFUSED
-from swarmd.ledger import disk
+from swarmd.ledger import disk, refs
 from swarmd.ledger.hub import Hub
 from swarmd.ledger.index import Index, IndexReset
 from swarmd.ledger.refs import Update
@@ -19,12 +19,14 @@ from swarmd.schema.values import printable
 
 
 def answer(hub_path: Path, request: bytes) -> bytes:
-    """`request` is the quarantine folder, a NUL and Git's lines. The reply opens with a verdict."""
-    quarantine, _, commands = request.partition(b"\0")
+    """The reply opens with a verdict. `request` is as `pre_receive` makes it."""
+    quarantine, signed_only, commands = request.split(b"\0", 2)
     try:
         # Opened afresh, so that objects that never leave quarantine are never cached.
         hub = Hub(hub_path, *([hub_path / os.fsdecode(quarantine)] if quarantine else []))
         updates = list(map(_update, commands.splitlines()))
+        if signed_only:
+            _require_signed(updates)
         # Git would fail on the ref without saying why, and the daemon needs the last of the room.
         if any(update.new for update in updates) and disk.is_full(hub.path):
             raise disk.CannotWrite(hub.path, OSError(errno.ENOSPC))
@@ -38,6 +40,16 @@ def answer(hub_path: Path, request: bytes) -> bytes:
     except (SwarmError, OSError) as error:
         verdict, lines = REFUSED, [f"refused: {line}" for line in str(error).split("\n")]
     return verdict + "".join(f"{printable(line)}\n" for line in lines).encode()
+
+
+def _require_signed(updates: list[Update]) -> None:
+    for ref, _, _ in updates:
+        if not ref.startswith((refs.PROPOSALS, refs.INBOX)):
+            raise Refused(
+                f"{ref}: with no token, HTTP takes only proposals/NAME and statements; get one from"
+                " `swarmd token --member`, and give it to Git:"
+                " git config http.extraHeader 'Authorization: Bearer TOKEN'"
+            )
 
 
 def _judge(hub: Hub, updates: list[Update]) -> list[str]:

@@ -20,6 +20,20 @@ class GitFailed(SwarmError):
         self.stderr = stderr
 
 
+def environment(settings: Mapping[str, str]) -> dict[str, str]:
+    kept = {key: value for key, value in os.environ.items() if key not in _INHERITED}
+    return kept | {"GIT_NO_REPLACE_OBJECTS": "1", "LC_ALL": "C", **settings}
+
+
+def setting_paths(git_dir: Path, key: str) -> list[Path]:
+    """Every value of a setting that may be given many times."""
+    try:
+        listed = git(git_dir, "config", "-z", "--type=path", "--get-all", key)
+    except GitFailed:
+        return []
+    return [Path(path) for path in listed.split("\0") if path]
+
+
 def git(
     folder: Path,
     *arguments: str,
@@ -28,14 +42,12 @@ def git(
     want_stderr: bool = False,
     timeout_s: float | None = None,
 ) -> str:
-    environment = {key: value for key, value in os.environ.items() if key not in _INHERITED}
-    environment |= {"GIT_NO_REPLACE_OBJECTS": "1", "LC_ALL": "C", **(env or {})}
     try:
         done = subprocess.run(
             ["git", "-C", folder, *arguments],
             input=stdin,
             capture_output=True,
-            env=environment,
+            env=environment(env or {}),
             check=False,
             timeout=timeout_s,
         )

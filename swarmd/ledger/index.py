@@ -20,7 +20,7 @@ from swarmd.ledger.locks import locked
 from swarmd.schema.errors import SwarmError
 
 # Raise this whenever a row's shape changes: the tables are then rebuilt from the ledger.
-_LAYOUT = 3
+_LAYOUT = 4
 _SCHEMA = """
     PRAGMA journal_mode = WAL;
     CREATE TABLE IF NOT EXISTS pin (one INTEGER PRIMARY KEY, entry TEXT, layout INTEGER);

@@ -17,6 +17,7 @@ _ENTRY = re.compile(rb"([0-7]{5,6}) ([^\0]+)\0(.{20})", re.DOTALL)
 _IGNORED_BY_MACOS = re.compile(rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf")
 _FORBIDDEN = re.compile(rb"[/\0]|(\A|\\)(\.git|git~1)[. ]*(\Z|[:\\])")
 _GITMODULES = re.compile(rb"(\A|\\)(\.gitmodules|gitmod~[1-4]|gi7eba~[1-9])[. ]*(\Z|:)")
+_GITATTRIBUTES = re.compile(rb"(\A|\\)(\.gitattributes|gitatt~[1-4]|gi7d29~[1-9])[. ]*(\Z|:)")
 
 Entry = TreeEntry
 Tree = dict[bytes, Entry]
@@ -154,3 +155,9 @@ def require_safe_name(name: bytes, mode: bytes) -> None:
     is_bad_submodules = mode not in FILE_MODES and _GITMODULES.search(plain)
     if plain in (b"", b".", b"..") or _FORBIDDEN.search(plain) or is_bad_submodules:
         raise Refused(f"a path holds the name {show_path(name)!r}, which Git cannot check out")
+
+
+def is_read_by_fsck(path: str) -> bool:
+    """Whether `git fsck` judges a file of this name by its content."""
+    plain = _IGNORED_BY_MACOS.sub(b"", path.rpartition("/")[2].encode()).lower()
+    return bool(_GITMODULES.search(plain) or _GITATTRIBUTES.search(plain))

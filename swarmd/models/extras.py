@@ -9,13 +9,14 @@ from typing import Literal
 from swarmd.schema.errors import MissingExtra
 
 Extra = Literal["inference", "training"]
-AnyExtra = Extra | Literal["cluster"]
+AnyExtra = Extra | Literal["cluster", "prediction"]
 
-_INFERENCE = ("llama_cpp", "gguf", "huggingface_hub", "jinja2", "numpy")
+_INFERENCE = ("llama_cpp", "gguf", "huggingface_hub", "numpy")
 _MODULES = {
     "inference": _INFERENCE,
     "training": (*_INFERENCE, "torch", "transformers", "peft"),
     "cluster": ("ray",),
+    "prediction": ("sklearn",),
 }
 
 

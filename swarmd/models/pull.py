@@ -36,10 +36,9 @@ def pull(source: str, *, quant: str | None = None, report: Report) -> StoredMode
             raise Misuse(f"{BEST} chooses the type itself; leave out it or --quant")
         quant = BEST
     place = source.removesuffix(BEST)
-    path = Path(os.path.expanduser(place))  # noqa: PTH111 (never raises)
     try:
-        if place and path.exists():
-            return _pull_path(path, quant, report)
+        if is_local(source):
+            return _pull_path(Path(place).expanduser(), quant, report)
         return _pull_hub(place, quant, report)
     except ModelError as error:
         raise ModelError(f"cannot pull {source}: {error}") from None
@@ -48,6 +47,19 @@ def pull(source: str, *, quant: str | None = None, report: Report) -> StoredMode
             f"cannot pull {source}: {error}; check that it can be read and that "
             f"{store.folder()} is writable and has room (SWARMD_MODELS moves it)"
         ) from None
+
+
+def is_local(source: str) -> bool:
+    """As against a name on Hugging Face."""
+    return os.path.exists(os.path.expanduser(source.removesuffix(BEST)))  # noqa: PTH110, PTH111
+
+
+def is_hub_name(source: str) -> bool:
+    return not is_local(source) and bool(_HUB_ID.fullmatch(_hub_name(source.removesuffix(BEST))))
+
+
+def _hub_name(source: str) -> str:
+    return _HUB_PAGE.sub("", source).rstrip("/")
 
 
 def _pull_path(path: Path, quant: str | None, report: Report) -> StoredModel:
@@ -75,7 +87,7 @@ def _pull_path(path: Path, quant: str | None, report: Report) -> StoredModel:
 
 
 def _pull_hub(source: str, quant: str | None, report: Report) -> StoredModel:
-    name = _HUB_PAGE.sub("", source).rstrip("/")
+    name = _hub_name(source)
     parsed = _HUB_ID.fullmatch(name)
     if not parsed or parsed[1].lower().endswith(".gguf"):
         raise ModelError(

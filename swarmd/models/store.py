@@ -38,11 +38,14 @@ class _Record(msgspec.Struct, frozen=True):
     sha256: str
 
 
-def folder() -> Path:
-    if chosen := os.environ.get("SWARMD_MODELS"):
-        return Path(chosen).expanduser().absolute()
+def data_folder() -> Path:
     data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
-    return Path(data, "swarmd/models").absolute()
+    return Path(data, "swarmd").absolute()
+
+
+def folder() -> Path:
+    chosen = os.environ.get("SWARMD_MODELS")
+    return Path(chosen).expanduser().absolute() if chosen else data_folder() / "models"
 
 
 def find(reference: str) -> StoredModel | None:

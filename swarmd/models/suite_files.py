@@ -5,7 +5,7 @@ import io
 import json
 import unicodedata
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from swarmd.models import grading
 from swarmd.models.answers import Answer
@@ -26,7 +26,18 @@ _Rows = Iterator[tuple[int, Fields]]
 
 def read_tasks(path: Path, scorer: Scorer) -> list[Task]:
     try:
-        text = _text(path)
+        with path.open("rb") as file:
+            return parse_tasks(file.read(MAX_SUITE_BYTES + 1), path, scorer)
+    except OSError as error:
+        raise Refused(
+            f"{path}: cannot read it ({error.strerror}); name a JSONL or CSV file"
+        ) from None
+
+
+def parse_tasks(data: bytes, path: PurePath, scorer: Scorer) -> list[Task]:
+    """`path` only names the data, and hints at its format."""
+    try:
+        text = _text(data)
         is_json = _IS_JSON.get(path.suffix.lower(), text.lstrip()[:1] in ("{", "["))
         rows = _json_rows(text) if is_json else _csv_rows(text)
         numbered = [(line, Row(line, scorer).task(values)) for line, values in rows]
@@ -41,12 +52,7 @@ def read_tasks(path: Path, scorer: Scorer) -> list[Task]:
     return [task for _, task in numbered]
 
 
-def _text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_SUITE_BYTES + 1)
-    except OSError as error:
-        raise Refused(f"cannot read it ({error.strerror}); name a JSONL or CSV file") from None
+def _text(data: bytes) -> str:
     if len(data) > MAX_SUITE_BYTES:
         raise Refused(f"a suite may be at most {MAX_SUITE_BYTES >> 20} MiB; keep fewer tasks")
     try:

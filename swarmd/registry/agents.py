@@ -16,7 +16,7 @@ from swarmd.registry.gate import Verdict, apply_gate
 from swarmd.registry.lineage import Lineage
 from swarmd.registry.significance import is_gain
 from swarmd.schema.config import Config
-from swarmd.schema.errors import Early, Refused
+from swarmd.schema.errors import Early, NotFound, Refused
 from swarmd.schema.events import Gated, Scored, Trained
 from swarmd.schema.limits import MAX_TRAINING_STARTS, MAX_WINDOW
 from swarmd.schema.statements import NONE, Fitness, Outcome, TrainingReport
@@ -106,7 +106,7 @@ class Registry:
     def agent(self, agent_id: str) -> Agent:
         agent = self.find(agent_id)
         if agent is None:
-            raise Refused(f"there is no agent {agent_id!r}; see `swarmd agent list`")
+            raise NotFound(f"there is no agent {agent_id!r}; see `swarmd agent list`")
         return agent
 
     def setup(self, agent_id: str) -> Setup:

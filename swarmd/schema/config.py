@@ -9,9 +9,9 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from swarmd.schema.policy import Command, Policy, Settings
+from swarmd.schema.policy import Command, Policy, Settings, require_source
 from swarmd.schema.suite import Scoring
-from swarmd.schema.values import Name, Sha256, require_between, require_endpoint
+from swarmd.schema.values import Name, Sha256, require_between
 
 FOLDER = ".swarm"
 POLICY_PATH = f"{FOLDER}/policy.toml"
@@ -74,13 +74,7 @@ class AgentFile(Settings, frozen=True):
             raise ValueError("give exactly one of model_sha256, endpoint and command")
         if (self.model is None) == (self.command is None):
             raise ValueError("give either a model or a command")
-        if self.endpoint is not None:
-            require_endpoint(self.endpoint)
-        if (self.training_base_model is None) != (self.training_base_sha256 is None):
-            raise ValueError(
-                "training_base_model and training_base_sha256 go together;"
-                " `swarmd agent add --training-base-model` writes both"
-            )
+        require_source(self.endpoint, self.training_base_model, self.training_base_sha256)
         if self.model_sha256 is None and (self.adapter or self.training_base_model):
             raise ValueError("only an agent on a local GGUF takes an adapter or trains")
 

@@ -13,6 +13,10 @@ class Refused(SwarmError):
     """A push, statement or configuration breaks a rule."""
 
 
+class NotFound(Refused):
+    """There is no proposal, agent or entry of that name."""
+
+
 class Early(Refused):
     """A statement about something that has not arrived yet. It may still come to count."""
 

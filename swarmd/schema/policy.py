@@ -23,9 +23,11 @@ from swarmd.schema.values import (
     NAME_RULE,
     Name,
     Positive,
+    Sha256,
     is_name,
     parse_key,
     require_between,
+    require_endpoint,
 )
 
 DAY_S = 86_400
@@ -65,6 +67,16 @@ def _require_who(who: tuple[str, ...]) -> None:
     for name in who:
         if not is_name(name.removeprefix("@")):
             raise ValueError(f"{name!r} is neither a role nor @MEMBER: {NAME_RULE}")
+
+
+def require_source(endpoint: str | None, base: str | None, base_sha256: str | None) -> None:
+    if endpoint is not None:
+        require_endpoint(endpoint)
+    if (base is None) != (base_sha256 is None):
+        raise ValueError(
+            "training_base_model and training_base_sha256 go together;"
+            " `swarmd agent add --training-base-model` writes both"
+        )
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -195,6 +207,23 @@ class Usis(Settings, frozen=True):
             require_between(getattr(self, key), 1000, 6, key)
 
 
+class Models(Settings, frozen=True):
+    """What a new agent runs on, unless it is given something else."""
+
+    model: str | None = None
+    model_sha256: Sha256 | None = None
+    endpoint: str | None = None
+    training_base_model: str | None = None
+    training_base_sha256: Sha256 | None = None
+
+    def __post_init__(self) -> None:
+        if (self.model_sha256, self.endpoint).count(None) != (2 if self.model is None else 1):
+            raise ValueError("a model goes with exactly one of model_sha256 and endpoint")
+        require_source(self.endpoint, self.training_base_model, self.training_base_sha256)
+        if self.training_base_model and self.model_sha256 is None:
+            raise ValueError("only a local GGUF takes a training base")
+
+
 class Evaluation(Settings, frozen=True):
     automatic: bool = True
     tasks: Positive = 32
@@ -244,6 +273,7 @@ class Policy(Settings, frozen=True):
     gate: Gate = field(default_factory=Gate)
     diversity: Diversity = field(default_factory=Diversity)
     usis: Usis = field(default_factory=Usis)
+    models: Models = field(default_factory=Models)
     evaluation: Evaluation = field(default_factory=Evaluation)
     training: Training = field(default_factory=Training)
     evolution: Evolution = field(default_factory=Evolution)

@@ -15,6 +15,7 @@ from swarmd.schema.values import format_decimal, require_between
 Scorer = Literal["choice", "exact", "contains", "regex", "numeric", "command"]
 Role = Literal["system", "user", "assistant"]
 
+MINED_TASKS, MINED_CHANGE_CHARS = 2000, 4000  # the most, unless more are asked for
 TARGET_IS_A_TEST: tuple[Scorer, ...] = ("regex", "command")
 _SCORERS_TAKING = {
     "max_tokens": ("exact", "contains", "regex", "numeric", "command"),

@@ -124,3 +124,7 @@ def parse_key(line: str) -> str:
 def printable(text: str) -> str:
     """Text that cannot move a cursor or reorder a line. Tabs and newlines stay."""
     return re.sub(CONTROL, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun if number == 1 else re.sub('y$', 'ie', noun) + 's'}"

@@ -3,14 +3,12 @@
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 from msgspec import Struct
 
 from swarmd.client import SwarmConsensus
 from swarmd.client.adapter_blobs import store_adapter
-from swarmd.client.config_edits import set_agent
-from swarmd.client.proposing import Edit
+from swarmd.client.config_edits import Change, set_agent
 from swarmd.daemon.subjects import local_model
 from swarmd.models.jobs import AdapterJob, Report
 from swarmd.models.pull import BEST
@@ -28,11 +26,6 @@ class AdapterReport(Struct, frozen=True):
     tensors: int
     logit_change: float
     warnings: list[str]
-
-
-class Change(NamedTuple):
-    description: str
-    edit: Edit
 
 
 def validate(

@@ -3,24 +3,25 @@
 import os
 import signal
 import threading
-from contextlib import suppress
-from functools import partial
+from contextlib import ExitStack, suppress
 
 import structlog
+from msgspec.structs import replace
 
-from swarmd.daemon import process
-from swarmd.daemon.log_sink import LogSink
+from swarmd.daemon import http_port, process
+from swarmd.daemon.log_sink import LogSink, log_to
 from swarmd.daemon.node import Node
+from swarmd.daemon.process import Http
 from swarmd.ledger.hub import Hub
 from swarmd.schema.errors import SwarmError
-from swarmd.schema.values import printable
 
 log = structlog.get_logger()
 
 
-def serve(hub: Hub, port: int | None, ready_fd: int | None) -> None:
+def serve(hub: Hub, http: Http | None, ready_fd: int | None) -> None:
     """Until a signal stops it. `ready_fd` is told once it serves, or why it cannot."""
-    _log_to(LogSink(hub.folder / process.LOG))
+    sink = LogSink(hub.folder / process.LOG)
+    log_to(sink)
 
     def tell(message: bytes) -> None:
         nonlocal ready_fd
@@ -30,7 +31,7 @@ def serve(hub: Hub, port: int | None, ready_fd: int | None) -> None:
             ready_fd = None
 
     def on_ready() -> None:
-        log.info("serving", hub=str(hub.path), pid=daemon.pid, port=daemon.port)
+        log.info("serving", hub=str(hub.path), pid=os.getpid(), url=http and http.url)
         tell(process.READY)
 
     node = Node(hub)
@@ -38,31 +39,14 @@ def serve(hub: Hub, port: int | None, ready_fd: int | None) -> None:
         # From a thread, since a handler may interrupt the very wait that it must end.
         signal.signal(request, lambda *_: threading.Thread(target=node.stop).start())
     try:
-        with process.sole_daemon(hub.folder, partial(_listen, port)) as daemon:
+        with process.sole_daemon(hub.folder) as describe, ExitStack() as serving:
+            if http is not None:
+                listener = serving.enter_context(http_port.listen(http))
+                http = replace(http, port=listener.getsockname()[1])
+                serving.enter_context(http_port.answering(listener, hub.path, http, sink.write))
+            describe(http)
             node.serve(on_ready)
     except (SwarmError, OSError) as error:
         tell(str(error).encode())
         raise
     log.info("stopped")
-
-
-def _listen(port: int | None) -> int | None:
-    if port is None:
-        return None
-    from swarmd.web.liveness import serve_liveness
-
-    return serve_liveness(port)
-
-
-def _log_to(sink: LogSink) -> None:
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso", key="time"),
-            structlog.processors.format_exc_info,
-            structlog.processors.LogfmtRenderer(key_order=["time", "level", "event"]),
-            lambda _logger, _level, line: printable(str(line)),
-        ],
-        logger_factory=lambda: sink,
-        cache_logger_on_first_use=True,
-    )

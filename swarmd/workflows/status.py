@@ -25,6 +25,7 @@ class Status(Struct, frozen=True):
     running: bool
     pid: int | None
     port: int | None
+    url: str | None
     hub: str
     log: str
     genesis: str
@@ -55,6 +56,7 @@ def _status(hub: Hub, daemon: process.Daemon | None, client: SwarmConsensus, job
             running=daemon is not None,
             pid=daemon.pid if daemon else None,
             port=daemon.port if daemon else None,
+            url=daemon.url if daemon else None,
             hub=str(hub.path),
             log=str(hub.folder / process.LOG),
             genesis=position.genesis,

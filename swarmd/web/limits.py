@@ -1,0 +1,13 @@
+"""Bounds on what an HTTP client controls."""
+
+MAX_BODY_BYTES = 1024**2
+MAX_UPLOAD_BYTES = 48 * 1024**2  # a suite, or a proposal's files
+MAX_STALL_S = 30  # between two parts of a request
+MAX_CONNECTIONS = 900
+MAX_GIT_PROCESSES = 64
+MAX_PAGE_ITEMS = 500
+MAX_WAIT_S = 300
+MAX_WAITING_TASKS, KEPT_TASKS = 100, 200
+MAX_SHOWN_DIFF_LINES = 5000
+MAX_LISTED_FILES = 500
+MAX_WAITING_VISITS = 1000
