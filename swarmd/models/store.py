@@ -51,7 +51,9 @@ def folder() -> Path:
 def find(reference: str) -> StoredModel | None:
     """By SHA-256, pulled path or name. Where several match, the one pulled last."""
     records = list(_records())
-    as_path = os.path.realpath(os.path.expanduser(reference))  # noqa: PTH111 (never raises)
+    as_path = None
+    with suppress(ValueError):  # No path holds a NUL.
+        as_path = os.path.realpath(os.path.expanduser(reference))  # noqa: PTH111
     exact = [m for o, m in records if reference == m.sha256 or as_path in (o.source, m.path)]
     named = [m for _, m in records if reference.casefold() == m.name.casefold()]
     return next(iter(exact + named), None)

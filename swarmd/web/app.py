@@ -22,7 +22,7 @@ from swarmd.daemon import process
 from swarmd.daemon.log_sink import LogSink, log_to
 from swarmd.daemon.process import Http
 from swarmd.web import access, api, git_http, limits, metrics, pages, rendering, visit_settings
-from swarmd.web.api.routes import JsonResponse
+from swarmd.web.api.routes import DecimalsAreNumbers, JsonResponse
 from swarmd.web.errors import Denied, problem_of
 from swarmd.web.mcp_http import answer_mcp
 from swarmd.web.site import Site
@@ -118,6 +118,7 @@ def _routes(site: Site) -> Litestar:
         exception_handlers={Exception: _failed, 500: _failed},
         request_max_body_size=limits.MAX_BODY_BYTES,
         logging_config=None,
+        plugins=[DecimalsAreNumbers()],
         openapi_config=OpenAPIConfig(
             "swarmd",
             version("swarmd"),

@@ -30,11 +30,10 @@ class Folders:
     def resolve(self, given: str) -> Path:
         """Links are followed first, a folder's own too. What lies outside is never looked at."""
         roots = self.roots()
-        tries = (Path(os.path.realpath(root / given)) for root in roots if "\0" not in given)
-        allowed = [path for path in tries if _is_inside(path, roots)]
-        found = next(filter(os.path.exists, allowed), None)
-        held = list(found.iterdir()) if found and found.is_dir() else []
-        if not allowed or not all(_is_inside(path, roots) for path in held):
+        tries = [Path(os.path.realpath(root / given)) for root in roots if "\0" not in given]
+        found = next((p for p in tries if _is_inside(p, roots) and os.path.lexists(p)), None)
+        reached = [found, *(found.iterdir() if found.is_dir() else ())] if found else tries
+        if not reached or not all(_is_inside(path, roots) for path in reached):
             raise Denied(
                 "forbidden",
                 f"{given!r} leads outside the folders that requests may name; move it into"

@@ -79,11 +79,10 @@ def _learn(decisions: list[Decision]) -> tuple[Forecast, Any]:
 
 def _fit(decisions: list[Decision]) -> Any:
     from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
 
     moments = [moment for decision in decisions for moment in decision.moments]
-    return make_pipeline(StandardScaler(), LogisticRegression()).fit(moments, _outcomes(decisions))
+    # Unscaled: all are shares, and scaling would blow up the noise in one that hardly varies.
+    return LogisticRegression(C=10).fit(moments, _outcomes(decisions))
 
 
 def _outcomes(decisions: list[Decision]) -> list[bool]:

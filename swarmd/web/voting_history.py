@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from swarmd.client import SwarmConsensus
 from swarmd.consensus.proposal import Proposal
+from swarmd.schema.values import UNIT, Weight
 
 Moment = list[float]
 
@@ -26,7 +27,8 @@ class Decision(NamedTuple):
 
 @dataclass
 class _Case:
-    proposal: Proposal  # read only for what is fixed when it opens
+    # Only its bars and scope may be read. Its weights are cut down to those who voted once it ends.
+    proposal: Proposal
     votes: dict[str, str] = field(default_factory=dict)
     moments: list[Moment] = field(default_factory=list)
 
@@ -49,6 +51,7 @@ class VotingHistory:
         self._client = client
         self._seen: int | None = None
         self._open: dict[str, _Case] = {}
+        self._weights: dict[str, Weight] = {}  # of all who have voted so far, as they last did
         self._passes, self._approvals = _Rates(), _Rates()
         self.decisions: deque[Decision] = deque(maxlen=_DECISIONS_KEPT)
         self.decided = 0
@@ -75,6 +78,8 @@ class VotingHistory:
         case, kind = self._open.get(event.get("proposal", "")), event["event"]
         if case and kind in ("voted", "equivocated"):
             case.votes[event["voter"]] = event.get("vote", "reject")
+            if "weight" in event:
+                self._weights[event["voter"]] = round(float(event["weight"]) * UNIT)
             self._note_moment(case)
         elif case and (kind == "merged" or event.get("revision") == case.proposal.revision):
             del self._open[case.proposal.name]
@@ -84,9 +89,10 @@ class VotingHistory:
     def _learn(self, case: _Case, passed: bool) -> None:
         proposer = case.proposal.proposer
         self._passes.add(proposer, passed)
-        for voter, vote in case.votes.items():
-            self._approvals.add(voter, vote == "approve")
-            self._approvals.add((voter, proposer), vote == "approve")
+        for voter in self._weights.keys() - {proposer}:
+            approved = case.votes.get(voter) == "approve"
+            self._approvals.add(voter, approved)
+            self._approvals.add((voter, proposer), approved)
         if case.moments:
             self.decisions.append(Decision(case.moments, passed))
             self.decided += 1
@@ -97,25 +103,21 @@ class VotingHistory:
 
     def _moment(self, case: _Case) -> Moment | None:
         """None once the votes settle it: to foresee that would be no skill."""
-        proposal, bar = case.proposal, case.proposal.standing.tallies[0]
+        proposal, bars = case.proposal, case.proposal.standing.tallies
         proposer, scope = proposal.proposer, proposal.scope
-        voters = {name: weight for name, weight in proposal.weights.items() if name != proposer}
-        cast = {
-            choice: [voters.get(name, 0) for name, vote in case.votes.items() if vote == choice]
+        yes, no = (
+            [self._weights.get(name, 0) for name, vote in case.votes.items() if vote == choice]
             for choice in ("approve", "reject")
-        }
-        approve, reject = sum(cast["approve"]), sum(cast["reject"])
-        tally = replace(
-            bar,
-            approve=approve,
-            reject=reject,
-            approvals=len(cast["approve"]),
-            rejections=len(cast["reject"]),
         )
-        if tally.passes or not tally.can_pass or not voters:
+        approve, reject = sum(yes), sum(no)
+        tallies = [
+            replace(bar, approve=approve, reject=reject, approvals=len(yes), rejections=len(no))
+            for bar in bars
+        ]
+        if all(tally.passes for tally in tallies) or not all(tally.can_pass for tally in tallies):
             return None
-        total = sum(voters.values()) or 1
-        silent = [(name, weight) for name, weight in voters.items() if name not in case.votes]
+        bar, total = bars[0], bars[0].total or 1
+        silent = [(n, w) for n, w in self._weights.items() if n != proposer and n not in case.votes]
         return [
             approve / total,
             reject / total,
@@ -125,5 +127,5 @@ class VotingHistory:
             sum(weight * self._approvals.of((name, proposer)) for name, weight in silent) / total,
             scope.changes_config,
             proposal.is_question,
-            len(scope.rules),
+            bool(scope.rules),
         ]

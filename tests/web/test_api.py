@@ -139,7 +139,7 @@ def test_alone_settings_take_effect_at_once_and_feed_the_gate(serve):
         assert (
             site.post("/api/agents", agent_id=agent_id, niche=niche, **agent)["state"] == "merged"
         )
-    assert [a["model"] for a in all_pages(site, "/api/agents")] == ["m", "m", None]
+    assert [a["model"] for a in all_pages(site, "/api/agents")] == ["m", None, "m"]
     [spread] = site.get("/api/diversity")["swarms"]
     assert [step["phi"] for step in spread["history"]] == [0, 1] and spread["phi"] == 1
     assert site.get("/api/health")["swarms"] == cli_json(site.swarm.hub, "health")

@@ -14,6 +14,8 @@ def test_it_learns_whose_proposals_pass(make_swarm):
         assert "it takes 40 decisions" in forecaster.forecast().hidden_because
         proposer = dice.choice("ab")
         proposal = swarm.propose(f"change-{number}", by=proposer)
+        swarm.advance()
+        forecaster.forecast()  # It sees each one open, before its outcome exists.
         swarm.vote(proposal, *(("bc", "approve") if proposer == "a" else ("c", "reject")))
         swarm.advance()
     for proposer in "ab":
@@ -22,6 +24,7 @@ def test_it_learns_whose_proposals_pass(make_swarm):
     forecast = forecaster.forecast()
     assert forecast.backtest.brier < forecast.backtest.base_rate_brier
     assert forecast.chances["by-a"] > 0.7 > 0.3 > forecast.chances["by-b"]
+    # Reading the finished ledger gives the same, so no outcome leaks into what is learned from.
     assert Forecaster(swarm.client).forecast() == forecast
 
 

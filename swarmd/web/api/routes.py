@@ -2,12 +2,15 @@
 
 import inspect
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Annotated, Any, TypeAlias
 
 from litestar import Response, get, post
 from litestar.handlers import HTTPRouteHandler
 from litestar.openapi.datastructures import ResponseSpec
+from litestar.openapi.spec import OpenAPIType, Schema
 from litestar.params import QueryParameter
+from litestar.plugins import OpenAPISchemaPlugin
 from msgspec import Struct
 
 from swarmd.client.reports import to_json
@@ -46,6 +49,15 @@ class JsonResponse(Response[Any]):
 
     def render(self, content: Any, media_type: str, enc_hook: Any = None) -> bytes:
         return to_json(content)
+
+
+class DecimalsAreNumbers(OpenAPISchemaPlugin):
+    @staticmethod
+    def is_plugin_supported_type(value: Any) -> bool:
+        return value is Decimal
+
+    def to_openapi_schema(self, field_definition: Any, schema_creator: Any) -> Schema:
+        return Schema(type=OpenAPIType.NUMBER)
 
 
 def reads(path: str, **options: Any) -> _Route:
