@@ -4,6 +4,7 @@
 """
 
 import argparse
+import json
 import os
 import statistics
 import subprocess
@@ -13,12 +14,15 @@ import time
 from itertools import count
 from pathlib import Path
 
+import httpx
+
 from swarmd import SwarmConsensus
 from swarmd.client.config_edits import set_policy
 from swarmd.ledger.signatures import SigningKey
 from swarmd.workflows.init import Founder, create_hub
 
 REPEATS = 7
+PAGES = ("/", "/?decided=true", "/proposals/pushed", "/members", "/ledger", "/api/proposals")
 
 
 def run(*command):
@@ -32,7 +36,7 @@ class Swarm:
         self.names = [f"m{number}" for number in range(members)]
         keys = {name: SigningKey.generate(folder / name, name) for name in self.names}
         create_hub(self.hub, {name: Founder([key.public]) for name, key in keys.items()})
-        run("swarmd", "-C", self.hub, "start")
+        self.url = json.loads(run("swarmd", "-C", self.hub, "start", "--json"))["url"]
         self.client = SwarmConsensus(self.hub, keys=folder)
         rule = ["consensus.threshold=0.001%", "consensus.min_approvals=3"]
         self.approve(self.client.propose("Any three", files=set_policy(rule)), self.names)
@@ -61,11 +65,20 @@ class Swarm:
         def command(*words):
             return lambda: run("swarmd", "-C", self.clone, *words)
 
+        def page(path):
+            site.get(path)  # The first request compiles its template.
+            return lambda: site.get(path).raise_for_status()
+
+        self.push()
+        site = httpx.Client(base_url=self.url, trust_env=False, timeout=600)
+        for path in ("/api/verify", "/api/predictions"):
+            site.get(path)
         paths = {
             "decision (Python)": self.decide,
             "commit and push": self.push,
             "show": command("show", "pushed"),
             "list": command("list"),
+            **{f"GET {path}": page(path) for path in PAGES},
             "restart": command("restart"),
             "verify": command("verify"),
             "verify --full": command("verify", "--full"),
@@ -105,10 +118,10 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         new = measure(Path(scratch, "new"), 5, 0, 0)
         busy = measure(Path(scratch, "busy"), options.members, options.decisions, options.open)
-    print(f"{'':20}{'new':>10}{'busy':>10}")
+    print(f"{'':24}{'new':>10}{'busy':>10}")
     for name, seconds in busy.items():
         times = f"{new[name] * 1000:7.0f} ms{seconds * 1000:7.0f} ms"
-        print(f"{name:20}{times}{seconds / new[name]:6.1f}x")
+        print(f"{name:24}{times}{seconds / new[name]:6.1f}x")
 
 
 if __name__ == "__main__":

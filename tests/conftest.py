@@ -42,6 +42,8 @@ def isolated(tmp_path_factory):
         patch.setenv("SWARMD_MODELS", str(home / "models"))
         patch.setenv("XDG_DATA_HOME", str(home / "data"))
         patch.setenv("no_proxy", f"127.0.0.1,{os.environ.get('no_proxy', '')}")
+        if "PYTEST_XDIST_WORKER" in os.environ:  # Threads that share a core with a test crawl.
+            patch.setenv("SWARMD_THREADS", "1")
         patch.setenv("PATH", f"{Path(sys.executable).parent}:{SEARCH_PATH}")
         for name in ("SSH_AUTH_SOCK", "SWARMD_KEYS", "VISITLOG_SERVICE_URL"):
             patch.delenv(name, raising=False)

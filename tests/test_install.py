@@ -1,5 +1,6 @@
 """Each way to install swarmd, into a fresh environment without the model libraries."""
 
+import json
 import os
 import shlex
 import shutil
@@ -8,6 +9,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import httpx
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -47,6 +49,8 @@ def checkout(tmp_path):
 @pytest.fixture
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.setenv("SWARMD_MODELS", str(tmp_path / "models"))
+    monkeypatch.setenv("PIP_COMPILE", "0")  # Most of what is installed is never imported.
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     (tmp_path / "elsewhere").mkdir()
     return tmp_path / "elsewhere"
@@ -72,6 +76,15 @@ def test_an_installed_copy_runs_the_demo(checkout, elsewhere, tmp_path, way):
     run(scripts / "pip", "install", "--constraint", lock, package, cwd=elsewhere)
 
     assert "3.2" in run(scripts / "swarmd", "demo", "--no-models", cwd=elsewhere).stdout
+    url = json.loads(run(scripts / "swarmd", "start", "--port=0", "--json", cwd=elsewhere).stdout)[
+        "url"
+    ]
+    try:
+        assert all(
+            httpx.get(url + path, timeout=60).is_success for path in ("/", "/static/live.js")
+        )
+    finally:
+        run(scripts / "swarmd", "stop", cwd=elsewhere)
     python, *arguments = advised_command(scripts / "swarmd", elsewhere)
     assert (Path(python).parent, arguments[:3]) == (scripts, ["-m", "pip", "install"])
     inference = PROJECT["optional-dependencies"]["inference"]

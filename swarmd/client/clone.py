@@ -21,6 +21,7 @@ class Clone:
             cause = error.stderr.removeprefix("fatal: ")
             raise SwarmError(
                 f"{path} is neither a hub nor a clone of one ({cause}); go to one or use -C"
+                " (`swarmd status` shows the hub that a bare `swarmd start` made)"
             ) from None
         if object_format != "sha1":
             raise SwarmError(f"{path} is a SHA-256 repository, so not a clone of a hub")

@@ -7,7 +7,7 @@ from swarmd.client.base import ClientBase
 from swarmd.client.paging import PAGE_ITEMS, Page
 from swarmd.client.reports import EntryReport, entry_report
 from swarmd.ledger.replay import entries_from
-from swarmd.schema.errors import NotFound
+from swarmd.schema.errors import Misuse, NotFound
 
 _ENTRIES_PER_TURN = 200
 
@@ -55,7 +55,13 @@ class Following(ClientBase):
 
     def watch(self, after: int | None = None) -> Iterator[EntryReport]:
         """Each entry as it is recorded, without end. By default, from now on."""
-        return self._watch(self.last_entry() if after is None else after)
+        return self._watch(self.resume_after(after))
+
+    def resume_after(self, after: int | None) -> int:
+        last = self.last_entry()
+        if after is not None and after > last:
+            raise Misuse(f"the ledger ends at entry {last}, so nothing can resume after {after}")
+        return last if after is None else after
 
     def _watch(self, seen: int) -> Iterator[EntryReport]:
         while True:

@@ -132,6 +132,8 @@ def find_proposal(state: State, name: str) -> Proposal:
 
 def newest_first(state: State, decided: bool, awaiting: str | None) -> dict[str, Proposal]:
     """By keys that sort so."""
+    if awaiting is not None and awaiting not in state.config.members:
+        raise NotFound(f"{awaiting!r} is not a member; see `swarmd weights`")
     names = (name for name, _ in (state.proposals if decided else state.undecided).items())
     rows = (row for name in names if (row := state.proposals[name]).undecided != decided)
     return {

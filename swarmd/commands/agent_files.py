@@ -24,7 +24,7 @@ from swarmd.commands.configuring import ProposalOptions, propose_edit
     "--suite", metavar="SUITE", required=True, help="The suite that evaluates and trains it."
 )
 @click.option("--prompt", metavar="TEXT", required=True, help="Its system prompt.")
-@click.option("--niche", metavar="N", help="One of the policy's diversity.niches.")
+@click.option("--niche", metavar="N", help="One of the policy's diversity.niches, or '' for none.")
 @click.option(
     "--training-base-model",
     "base",

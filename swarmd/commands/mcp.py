@@ -3,6 +3,7 @@
 import click
 
 from swarmd.client import SwarmConsensus
+from swarmd.client.keys import load_key
 from swarmd.commands.common import signer_options
 
 
@@ -14,4 +15,8 @@ def mcp(hub: str | None, signer: str | None, key: str | None) -> None:
     from swarmd.web.mcp_tools import signing_server
 
     with SwarmConsensus(hub or ".") as client:
+        if key is not None:  # Its owner need not be a member yet.
+            load_key(key)
+        elif signer is not None:
+            client.connection.keyring.signer(client.config(), signer, None)
         signing_server(client, signer, key).run()

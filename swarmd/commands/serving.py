@@ -130,6 +130,10 @@ def restart(as_json: bool, **options: Unpack[HttpOptions]) -> None:
     if daemon and daemon.http is None and all(v is None or v is False for v in options.values()):
         options["no_http"] = True
     http = _http(hub, options, (daemon and daemon.http) or Http())
+    if http and not (daemon and daemon.port == http.port):
+        from swarmd.daemon.http_port import listen
+
+        listen(http).close()  # A port that is taken must not cost the daemon that runs.
     process.stop(hub.folder)
     _start(hub, http, as_json)
 

@@ -157,7 +157,7 @@ class SigningKey:
                 text = file.read(_MAX_KEY_FILE_BYTES).strip()
             self.public = self._load(text) if text.startswith("-----") else parse_key(text)
         except OSError as error:
-            raise SwarmError(f"cannot read the key {path}: {error.strerror}") from None
+            raise SwarmError(f"cannot read the key {self.path}: {error.strerror}") from None
         except ValueError as error:
             raise SwarmError(f"cannot use the key {path}: {error}") from None
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import ipaddress
+import re
 from base64 import b64decode
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,14 +18,14 @@ from litestar.types import Receive, ReceiveMessage
 from swarmd.daemon import tokens
 from swarmd.daemon.tokens import Bearer
 from swarmd.web.errors import Denied
-from swarmd.web.limits import MAX_STALL_S
+from swarmd.web.limits import MAX_BODY_BYTES, MAX_STALL_S, MAX_UPLOADS
 
 Connection = ASGIConnection[Any, Any, Any, Any]
 
 COOKIE = "swarmd"
 SIGNS_NOTHING = "signs_nothing"
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
-_PUBLIC = ("/static/", "/healthz")
+_PUBLIC = re.compile(r"/healthz|/static/\w+\.\w+")
 HEADERS = {
     "content-security-policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
     "cross-origin-resource-policy": "same-origin",
@@ -40,7 +42,7 @@ class Access(NamedTuple):
         """Raises `Denied`, or notes the request's bearer in its state."""
         _require_same_site(request)
         bearer = request.state.bearer = self._bearer(request)
-        if not (bearer or self.is_local(request) or request.scope["path"].startswith(_PUBLIC)):
+        if not (bearer or self.is_local(request) or _PUBLIC.fullmatch(request.scope["path"])):
             raise Denied(
                 "unauthorized",
                 "beyond loopback, reading takes a token; get one from `swarmd token --member` and"
@@ -97,6 +99,25 @@ def require_operator(request: Connection, handler: BaseRouteHandler) -> None:
 def challenge(status: int, scheme: str = "Bearer") -> dict[str, str]:
     asks = status == HTTPStatus.UNAUTHORIZED
     return {"www-authenticate": f'{scheme} realm="swarmd"'} if asks else {}
+
+
+class Uploads:
+    """A large body is held in memory, so only a few are taken at a time."""
+
+    def __init__(self) -> None:
+        self._count = 0
+
+    @contextmanager
+    def room_for(self, request: Connection) -> Iterator[None]:
+        length = int(request.headers.get("content-length", 0))
+        is_large = length > MAX_BODY_BYTES or "transfer-encoding" in request.headers
+        if is_large and self._count >= MAX_UPLOADS:
+            raise Denied("busy", f"{MAX_UPLOADS} large requests are arriving; try again shortly")
+        self._count += is_large
+        try:
+            yield
+        finally:
+            self._count -= is_large
 
 
 def impatient(receive: Receive) -> Receive:

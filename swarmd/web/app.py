@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import msgspec
 import uvicorn
-from litestar import Litestar, Request, Response, get
+from litestar import Litestar, Request, Response, get, route
 from litestar.datastructures import CacheControlHeader, MutableScopeHeaders
 from litestar.di import Provide
 from litestar.openapi import OpenAPIConfig
@@ -50,7 +50,7 @@ def serve(listener_fd: int, settings: str) -> None:
 
 
 def create_app(site: Site) -> ASGIApp:
-    routes, git = _routes(site), git_http.GitServer(site.path)
+    routes, git, uploads = _routes(site), git_http.GitServer(site.path), access.Uploads()
     visits = VisitLog(settings) if (settings := visit_settings.from_environment()) else None
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
@@ -68,16 +68,16 @@ def create_app(site: Site) -> ASGIApp:
         receive, service = access.impatient(receive), git_http.service_of(scope)
         try:
             site.access.admit(request)
+            if service:
+                await git.answer(request, service, receive, send_guarded)
+            elif scope["path"] == "/mcp":
+                await answer_mcp(site.client, scope, receive, send_guarded)
+            else:
+                with uploads.room_for(request):
+                    await routes(scope, receive, send_guarded)
         except Denied as denial:
             refusal = _failed(request, denial, "Basic" if service else "Bearer")
             await refusal.to_asgi_response(None, cast(Any, request))(scope, receive, send_guarded)
-            return
-        if service:
-            await git.answer(request, service, receive, send_guarded)
-        elif scope["path"] == "/mcp":
-            await answer_mcp(site.client, scope, receive, send_guarded)
-        else:
-            await routes(scope, receive, send_guarded)
 
     return app
 
@@ -91,7 +91,7 @@ def _failed(request: access.Connection, error: Exception, scheme: str = "Bearer"
     return JsonResponse(problem, status_code=problem.status, headers=headers, media_type=api.JSON)
 
 
-@get("/healthz", include_in_schema=False, media_type="text/plain")
+@route("/healthz", http_method=["GET", "HEAD"], include_in_schema=False, media_type="text/plain")
 async def _liveness() -> str:
     return ""
 

@@ -4,8 +4,8 @@ from decimal import Decimal
 
 from msgspec import Struct
 
+from swarmd.consensus.state import State
 from swarmd.ledger.messages import timestamp
-from swarmd.registry.agents import Registry
 from swarmd.registry.diversity import niche_counts, phi
 from swarmd.registry.lineage import Changed
 
@@ -23,17 +23,18 @@ class Diversity(Struct, frozen=True):
     history: list[Spread]
 
 
-def diversity(registry: Registry, swarm: str) -> Diversity:
+def diversity(state: State, swarm: str) -> Diversity:
     """The past is counted over the niches that the policy defines now."""
+    registry = state.registry
     changes = [
-        (milestone.time, milestone.what)
+        (state.places[milestone.head].landed, milestone.time, milestone.what)
         for agent_id in registry.ids()
         for milestone in reversed(list(registry.lineage.newest_first(agent_id)))
         if isinstance(milestone.what, Changed)
     ]
     now = niche_counts(registry.config, swarm)
     counts, history = dict.fromkeys(now, 0), []
-    for time, change in sorted(changes, key=lambda pair: pair[0]):
+    for _, time, change in sorted(changes, key=lambda row: row[0]):
         before = counts.copy()
         for file, step in ((change.before, -1), (change.after, 1)):
             if file and file.swarm == swarm and file.niche in counts:

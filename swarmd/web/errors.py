@@ -39,6 +39,7 @@ _FRAMEWORK: dict[int, tuple[Code, str]] = {
         " with a suite or a proposal's files; send more by `git push`",
     ),
 }
+_NO_BODY = [{"message": "'data'", "key": "data", "source": "body"}]
 
 
 class Problem(Struct, frozen=True):
@@ -63,6 +64,8 @@ def problem_of(error: Exception) -> Problem:
         return Problem(error.code, str(error))
     if isinstance(error, SwarmError):
         return Problem(next(c for kind, c in _CODES.items() if isinstance(error, kind)), str(error))
+    if isinstance(error, ValidationException) and error.extra == _NO_BODY:
+        return Problem("invalid_request", "this takes a JSON object; see /openapi.json")
     if isinstance(error, ValidationException) and isinstance(error.extra, list):
         causes = (f"{item.get('key', 'the body')}: {item['message']}" for item in error.extra)
         return Problem("invalid_request", f"{'; '.join(causes)}; see /openapi.json")

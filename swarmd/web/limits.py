@@ -2,6 +2,7 @@
 
 MAX_BODY_BYTES = 1024**2
 MAX_UPLOAD_BYTES = 48 * 1024**2  # a suite, or a proposal's files
+MAX_UPLOADS = 8
 MAX_STALL_S = 30  # between two parts of a request
 MAX_CONNECTIONS = 900
 MAX_GIT_PROCESSES = 64

@@ -85,8 +85,8 @@ def signing_server(client: SwarmConsensus, member: str | None, key: str | None) 
         unified `diff`, or with neither what this clone has committed. Reuse `name` to revise."""
         if files is not None or diff is not None:
             made = client.propose(description, diff, member, files=files, name=name, key=key)
-        elif name is None:
-            raise Misuse("give `files` or `diff`; or a `name`, to propose what is committed here")
+        elif name is None or client.connection.by_address:
+            raise Misuse("give `files` or `diff`; or in a clone a `name`, to propose its commits")
         else:
             made = client.propose_head(name, description, member, key=key)
         return _standing(made) | {"notes": made.notes}

@@ -113,10 +113,7 @@ def agents_page(site: TheSite, request: TheRequest) -> Html:
         ids = state.registry.ids()
         agents = {id_: agent_report(state, id_, with_lineage=False) for id_ in ids}
         bar = state.config.policy.gate.phi_threshold
-        charts = {
-            s.swarm_id: _diversity_charts(diversity(state.registry, s.swarm_id), bar)
-            for s in swarms
-        }
+        charts = {s.swarm_id: _diversity_charts(diversity(state, s.swarm_id), bar) for s in swarms}
     jobs = list_jobs(site.client, with_losses=False)
     values = {"swarms": swarms, "agents": agents, "charts": charts, "jobs": jobs}
     return _page(site, request, "agents", "agents.html", here=models_here(site), **values)

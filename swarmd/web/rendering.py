@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 import jinja2
 from litestar import Response
+from markupsafe import Markup
 
 from swarmd.schema.values import counted, printable
 from swarmd.web.access import Connection
@@ -25,6 +26,12 @@ def _percent(part: Decimal | float, whole: Decimal | float = 1) -> str:
     return f"{100 * float(part) / float(whole):.2f}%" if whole else "0%"
 
 
+def _told(message: str) -> Markup:
+    """A message of swarmd's own, with the commands between its backticks set as code."""
+    parts = enumerate(printable(message).split("`"))
+    return Markup().join(Markup("<code>{}</code>").format(p) if at % 2 else p for at, p in parts)
+
+
 def _query(**values: object) -> str:
     return "?" + urlencode({key: value for key, value in values.items() if value})
 
@@ -38,7 +45,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.filters |= {"number": _number, "percent": _percent, "counted": counted}
+_TEMPLATES.filters |= {"number": _number, "percent": _percent, "counted": counted, "told": _told}
 _TEMPLATES.globals["query"] = _query
 
 

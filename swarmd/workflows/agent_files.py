@@ -43,7 +43,7 @@ def plan_agent(client: SwarmConsensus, wanted: Wanted, pull: Pull) -> Planned:
         raise Refused(
             f"there is no suite {wanted.suite}, merged or proposed; see `swarmd suite add`"
         )
-    if wanted.niche not in (None, *config.policy.diversity.niches):
+    if wanted.niche not in (None, "", *config.policy.diversity.niches):
         niches = ",".join((*config.policy.diversity.niches, str(wanted.niche)))
         advice.append(
             f"{wanted.niche} counts toward Phi after `swarmd policy set diversity.niches={niches}`."
@@ -55,8 +55,8 @@ def plan_agent(client: SwarmConsensus, wanted: Wanted, pull: Pull) -> Planned:
     elif is_new:
         if config.policy.models.model is None:
             raise Misuse(
-                "give --model, --model with --endpoint, or --command; or choose a model for new"
-                " agents in the dashboard's settings"
+                f"{wanted.agent_id} needs a model; name one, or choose one for new agents in the"
+                " dashboard's settings"
             )
         values |= structs.asdict(config.policy.models)
     if wanted.training_base_model is not None:
@@ -64,12 +64,14 @@ def plan_agent(client: SwarmConsensus, wanted: Wanted, pull: Pull) -> Planned:
     if (url := values.get("endpoint")) and not endpoints.is_connected(url):
         advice.append(f"Each machine that runs it first needs `swarmd model connect {url}`.")
     values |= {"suite": wanted.suite, "prompt": wanted.prompt}
-    values |= {"niche": wanted.niche} if wanted.niche else {}
+    values |= {} if wanted.niche is None else {"niche": wanted.niche or None}
     title = f"{'Add' if is_new else 'Change'} agent {wanted.agent_id}"
     return Planned(Change(title, set_agent(wanted.agent_id, values)), advice)
 
 
 def source_values(model: str | None, endpoint: str | None, pull: Pull) -> Values:
+    if model == "":
+        raise Misuse("the model's name is empty; see `swarmd model list`")
     if model is None or endpoint is not None:
         url = None if endpoint is None else endpoints.base_url(endpoint)
         return {"model": model, "model_sha256": None, "endpoint": url}
@@ -89,10 +91,10 @@ def base_values(base: str | None, pull: Pull) -> Values:
 
 def _require_sense(wanted: Wanted) -> None:
     names = {"agent": wanted.agent_id, "swarm": wanted.swarm_id, "suite": wanted.suite}
-    for what, name in (names | {"niche": wanted.niche}).items():
+    for what, name in (names | {"niche": wanted.niche or None}).items():
         if name is not None:
             require_name(name, what)
     if (wanted.model and wanted.command) or (wanted.endpoint and not wanted.model):
-        raise Misuse("give --model, --model with --endpoint, or --command")
+        raise Misuse("give a model, a model with its endpoint, or a command")
     if wanted.training_base_model and (wanted.endpoint or wanted.command):
-        raise Misuse("only an agent on a local GGUF trains; leave out --training-base-model")
+        raise Misuse("only an agent on a local GGUF trains; leave out the training base model")

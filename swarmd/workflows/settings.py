@@ -7,6 +7,7 @@ from msgspec import UNSET, Struct, UnsetType, structs
 
 from swarmd.schema.errors import Misuse
 from swarmd.schema.policy import Method, Policy
+from swarmd.schema.values import require_name
 from swarmd.workflows.agent_files import Pull, Values, base_values, source_values
 
 Source = Literal["gguf_local", "endpoint"]
@@ -70,13 +71,16 @@ def current_settings(policy: Policy) -> Settings:
 
 def changed_values(policy: Policy, change: SettingsChange, pull: Pull) -> dict[str, Any]:
     """By the policy's own keys, and only those that differ."""
-    now, given = structs.asdict(current_settings(policy)), {}
+    now = structs.asdict(current_settings(policy))
+    given: dict[str, Any] = {}
     for name, value in structs.asdict(change).items():
         exact = Decimal(str(value)) if isinstance(value, float) else value
         if isinstance(exact, Decimal) and not exact.is_finite():
             raise Misuse(f"{name} is a number from 0 to 1, not {value}")
         if value is not UNSET and exact != now[name]:
             given[name] = exact
+    for niche in given.get("niches", ()):
+        require_name(niche, "niche")
     values = {key: given[name] for name, key in _POLICY_KEYS.items() if name in given}
     models = _models(policy, now | given, set(given), pull)
     return values | {
@@ -95,7 +99,8 @@ def _models(policy: Policy, wanted: dict[str, Any], changed: set[str], pull: Pul
         raise Misuse("llm_source `endpoint` needs the endpoint's URL, and the model's name there")
     if changed & {"llm_source", "model", "endpoint"}:
         values |= source_values(wanted["model"], None if is_local else wanted["endpoint"], pull)
-    if "training_base_model" in changed:
+    same_base = wanted["training_base_model"] == policy.models.training_base_sha256 is not None
+    if "training_base_model" in changed and not same_base:
         values |= base_values(wanted["training_base_model"], pull)
     elif values and values["model_sha256"] != policy.models.model_sha256:
         values |= base_values(None, pull)  # It fits one model.

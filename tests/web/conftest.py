@@ -1,8 +1,10 @@
+import re
 import shutil
 
 import pytest
 from web_support import Served
 
+OURS = re.compile(r"http://(127\.0\.0\.1|hub\.localhost):")
 # Or Chromium calls its makers at every start.
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
@@ -29,7 +31,7 @@ def page():
         page, faults = browser.new_page(), []
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
-        page.on("request", lambda asked: "//127.0.0.1:" in asked.url or faults.append(asked.url))
+        page.on("request", lambda asked: OURS.match(asked.url) or faults.append(asked.url))
         yield page
         browser.close()
     assert faults == []

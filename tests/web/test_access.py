@@ -1,5 +1,6 @@
 """What the port refuses, and that no client can hold up a merge."""
 
+import select
 import socket
 from contextlib import ExitStack
 
@@ -51,7 +52,12 @@ def test_keys_take_the_operators_token_and_other_sites_get_nothing(serve):
             "/api/events",
         ):
             assert site.anyone.get(path, headers={"Host": host}).status_code == 401
-    assert site.anyone.get("/static/../api/queue", headers={"Host": "x"}).is_error
+    for path, status in (
+        ("/healthz", 200),
+        ("/static/base.css", 200),
+        ("/healthz.git/info/refs", 401),
+    ):
+        assert site.anyone.get(path, headers={"Host": "x"}).status_code == status
     assert member.get("/api/proposals", headers={"Host": "proxied.example"}).status_code == 200
     assert site.anyone.get("/", headers={"Host": f"localhost:{site.port}"}).status_code == 200
 
@@ -116,6 +122,10 @@ def test_oversized_and_stalled_clients_delay_nothing(serve):
         assert site.anyone.post("/api/votes", content=b"[" * 500_000).status_code == 400
         for _ in range(60):
             begin("/api/votes", 100)
+        large = [
+            begin("/api/proposals", limits.MAX_UPLOAD_BYTES) for _ in range(limits.MAX_UPLOADS + 1)
+        ]
+        assert b" 429 " in select.select(large, [], [], 60)[0][0].recv(100)
         assert site.get("/api/queue")["queued"] == []
 
         [server] = psutil.Process(site.pid).children()
@@ -129,3 +139,15 @@ def test_oversized_and_stalled_clients_delay_nothing(serve):
     psutil.Process(site.pid).kill()
     until(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
     cli(site.swarm.hub, "start", f"--port={site.port}")
+
+
+def test_a_taken_port_costs_no_daemon(make_swarm, keys):
+    first, second = make_swarm("a"), make_swarm("a")
+    ports = [cli_json(swarm.hub, "start")["port"] for swarm in (first, second)]
+    assert len(set(ports)) == 2
+    before = cli_json(first.hub, "restart", "--as=a", f"--key={keys / 'a'}")
+    assert "cannot listen" in cli(first.hub, "restart", f"--port={ports[1]}", status=1).stderr
+    assert cli_json(first.hub, "status")["pid"] == before["pid"]
+    assert f"Dashboard, as a: {before['url']}/#" in cli(first.hub, "restart").stdout
+    assert cli_json(first.hub, "restart", "--no-http")["port"] is None
+    assert cli_json(first.hub, "restart")["port"] is None

@@ -1,6 +1,7 @@
 """The HTTP API of a running daemon."""
 
 from base64 import b64encode
+from operator import itemgetter
 
 from prometheus_client.parser import text_string_to_metric_families
 from support import cli_json, git, run
@@ -54,6 +55,7 @@ def test_reads_agree_with_the_command_line_and_page(serve):
 
     assert site.get("/api/proposals/nothing", 404)["error"] == "not_found"
     assert "limit" in site.get("/api/ledger", 400, limit=0)["message"]
+    site.get("/api/proposals", 404, awaiting="nobody")
     assert site.get("/api/nothing", 404)["error"] == "not_found"
 
 
@@ -142,6 +144,18 @@ def test_alone_settings_take_effect_at_once_and_feed_the_gate(serve):
     assert [a["model"] for a in all_pages(site, "/api/agents")] == ["m", None, "m"]
     [spread] = site.get("/api/diversity")["swarms"]
     assert [step["phi"] for step in spread["history"]] == [0, 1] and spread["phi"] == 1
+    assert "already" in site.post("/api/agents", 409, agent_id="one", **agent)["message"]
+    site.post("/api/agents/two", prompt="Subtract.", niche="")
+    assert itemgetter("prompt", "niche", "model")(site.get("/api/agents/two")) == (
+        "Subtract.",
+        None,
+        "m",
+    )
+    assert "niche" in site.post("/api/config", 400, niches=["Upper"])["message"]
+    assert "JSON object" in site.operator.post("/api/record").json()["message"]
+    newcomer = {"name": "b", "key": site.swarm.public_key("b")}
+    assert "votr" in site.post("/api/members", 400, **newcomer, roles=["votr"])["message"]
+    assert site.post("/api/members", **newcomer)["state"] == "merged"
     assert site.get("/api/health")["swarms"] == cli_json(site.swarm.hub, "health")
 
     assert "model connect" in site.post("/api/eval-record", 409, agent_id="one")["message"]

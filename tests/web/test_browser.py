@@ -94,6 +94,8 @@ def test_a_pushed_vote_moves_the_bar_and_merges_with_no_reload(serve, page):
     page.keyboard.press("Enter")
     expect(page.locator("#account")).to_have_text("As a")
     press(page, "Approve", f"has moved from {first.revision[42:52]}")
+    page.once("dialog", lambda question: question.accept())
+    press(page, "Veto", "has moved")
     page.get_by_role("link", name="Read the new revision").click()
     expect(page.locator("#diff")).to_contain_text("x.txt")
 
@@ -123,3 +125,12 @@ def test_a_pushed_vote_moves_the_bar_and_merges_with_no_reload(serve, page):
     page.get_by_label("Switch between light and dark").click()
     page.reload()
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+
+    # Under any other name, as behind a proxy, reading takes a token.
+    assert page.goto(f"http://hub.localhost:{site.port}/members").status == 401
+    page.get_by_role("button", name="Sign in").click()
+    page.get_by_label("Token").fill(site.member_token)
+    page.keyboard.press("Enter")
+    expect(page.locator("#member-a")).to_be_visible()
+    expect(page.locator("#link")).to_have_text("live")
+    expect(page.locator("#account")).to_have_text("Reading only")

@@ -24,15 +24,21 @@ class AgentChoice(Body, frozen=True):
     swarm_id: str | None = None
 
 
-class NewAgent(Body, frozen=True):
-    agent_id: str
-    swarm_id: str
-    suite: str
-    prompt: str
+class AgentChange(Body, frozen=True, kw_only=True):
+    swarm_id: str | None = None
+    suite: str | None = None
+    prompt: str | None = None
     niche: str | None = None
     model: str | None = None
     endpoint: str | None = None
     training_base_model: str | None = None
+
+
+class NewAgent(AgentChange, frozen=True):
+    agent_id: str
+    swarm_id: str
+    suite: str
+    prompt: str
 
 
 class NewRecord(Body, frozen=True):
@@ -98,8 +104,24 @@ def show_agent(site: TheSite, agent_id: FromPath[str]) -> AgentReport:
 
 @acts("/agents")
 def add_agent(site: TheSite, data: NewAgent) -> ProposalReport:
-    """Proposes an agent, or changes to one. With no `model`, a new one gets the settings' model."""
-    change, advice = plan_agent(site.client, Wanted(**structs.asdict(data)), site.folders.pull)
+    """Proposes a new agent. With no `model`, it gets that of the settings."""
+    if data.agent_id in site.client.config().agents:
+        raise Refused(f"there is an agent {data.agent_id} already; choose another name")
+    return _propose(site, Wanted(**structs.asdict(data)))
+
+
+@acts("/agents/{agent_id:str}")
+def change_agent(site: TheSite, agent_id: FromPath[str], data: AgentChange) -> ProposalReport:
+    """Proposes the fields given. An empty `niche` removes it."""
+    if (file := site.client.config().agents.get(agent_id)) is None:
+        raise NotFound(f"no agent {agent_id!r} has a merged file; see `swarmd agent list`")
+    given = {key: value for key, value in structs.asdict(data).items() if value is not None}
+    present = Wanted(agent_id, file.swarm, file.suite, file.prompt)
+    return _propose(site, structs.replace(present, **given))
+
+
+def _propose(site: Site, wanted: Wanted) -> ProposalReport:
+    change, advice = plan_agent(site.client, wanted, site.folders.pull)
     proposed = site.propose(change)
     return structs.replace(proposed, notes=(*proposed.notes, *advice))
 
@@ -131,7 +153,7 @@ def show_diversity(site: TheSite, swarm_id: FromQuery[str | None] = None) -> Div
     """Each swarm's Phi and niches, now and after each change of its agents."""
     swarms = _swarms(site, swarm_id)
     with site.client.connection.view() as view:
-        return Diversities([diversity(view.state.registry, swarm.swarm_id) for swarm in swarms])
+        return Diversities([diversity(view.state, swarm.swarm_id) for swarm in swarms])
 
 
 @reads("/health")

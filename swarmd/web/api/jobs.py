@@ -12,6 +12,7 @@ from swarmd.client.agents import JobReport, job_report
 from swarmd.daemon import due, evaluation, losses
 from swarmd.daemon.evaluation import EvaluationReport
 from swarmd.daemon.losses import Loss
+from swarmd.daemon.subjects import gather
 from swarmd.daemon.workers import open_worker
 from swarmd.models import extras
 from swarmd.models.jobs import Progress, Report
@@ -61,6 +62,8 @@ def _start_evaluation(
 ) -> tuple[Task[EvaluationReport], Future[None]]:
     swarm_of(site, choice)
     agent_id = choice.agent_id
+    with site.client.connection.view() as view:
+        gather(site.client.connection, view, agent_id)  # to refuse now what could not run
     signer = None if agent_id == site.member else site.signer_with("evaluator")
 
     def work(report: Report) -> EvaluationReport:
@@ -153,7 +156,7 @@ def start_training(
         raise Refused(f"the policy trains by {method}; change adapter_type at POST /api/config")
     base = file.training_base_model or file.model or ""
     if terms.training_base_model not in (None, base, base.removesuffix(":best")):
-        raise Refused(f"{agent_id} trains from {base}; change that at POST /api/agents")
+        raise Refused(f"{agent_id} trains from {base}; change that at POST /api/agents/ID")
     jobs.request_training(site.client, agent_id)
     site.changes.announce()
     return training_status(site, agent_id)

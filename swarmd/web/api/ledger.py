@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from decimal import Decimal
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from anyio import to_thread
 from litestar import Request
@@ -20,6 +20,7 @@ from swarmd.client.proposal_reports import ProposalReport
 from swarmd.client.reports import EntryReport, WeightReport, to_json
 from swarmd.daemon import tokens
 from swarmd.ledger.hub import Hub
+from swarmd.schema.config import Role
 from swarmd.schema.errors import Misuse
 from swarmd.schema.values import parse_key
 from swarmd.web import access
@@ -74,7 +75,17 @@ def add_member(site: TheSite, data: NewMember) -> ProposalReport:
         key = parse_key(data.key)
     except ValueError as error:
         raise Misuse(f"key: {error}") from None
-    if data.name in site.client.config().members:
+    config = site.client.config()
+    known = {
+        *get_args(Role),
+        *(role for member in config.members.values() for role in member.roles),
+    }
+    known.update(role for rule in config.policy.rules.values() for role in rule.voters)
+    if strange := [role for role in data.roles if role not in known]:
+        raise Misuse(
+            f"no role {strange[0]!r} is in use; mend it, or begin it with `swarmd role add`"
+        )
+    if data.name in config.members:
         raise Misuse(f"{data.name} is a member already; `swarmd key add` gives them another key")
     base = None if data.base is None else Decimal(str(data.base))
     edit = config_edits.add_member(data.name, [key], data.roles, (), base)
@@ -98,21 +109,25 @@ def verify_ledger(site: TheSite) -> Audit:
 @reads("/events", response_class=None)
 async def follow_events(
     site: TheSite,
+    request: Request[Any, Any, Any],
     after: Annotated[int | None, QueryParameter(ge=-1)] = None,
     last_id: Annotated[int | None, HeaderParameter(name="Last-Event-ID", ge=-1)] = None,
 ) -> ServerSentEvent:
     """Server-sent events. Each `entry` is a ledger entry, with its number as the id, from after
     `Last-Event-ID` or `after`, or else from now. `changed` says that anything may have."""
-    seen = after if last_id is None else last_id
-    latest = await to_thread.run_sync(site.client.last_entry)
-    if seen is not None and seen > latest:
-        raise Misuse(f"the ledger ends at entry {latest}, so it cannot resume after {seen}")
-    return ServerSentEvent(_events(site, latest if seen is None else seen))
+    seen = await to_thread.run_sync(site.client.resume_after, after if last_id is None else last_id)
+    return ServerSentEvent(_events(site, request, seen))
 
 
-async def _events(site: Site, seen: int) -> AsyncIterator[ServerSentEventMessage]:
+async def _events(
+    site: Site, request: access.Connection, seen: int
+) -> AsyncIterator[ServerSentEventMessage]:
     async with aclosing(site.changes.follow()) as changes:
         async for changed in changes:
+            try:
+                site.access.admit(request)  # Its token may have been renewed.
+            except Denied:
+                return
             if not changed:
                 yield ServerSentEventMessage(None, comment="still here")
                 continue

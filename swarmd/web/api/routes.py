@@ -26,7 +26,7 @@ _FAILURES = {
     404: "There is no such thing",
     409: "A rule refuses it, or the model cannot run",
     413: "The request is too large",
-    429: "Too many tasks wait",
+    429: "Too many tasks or uploads wait",
     503: "The hub cannot be read or written",
 }
 

@@ -55,7 +55,11 @@ function describe(answer) {
 }
 
 function tell(kind, text, proposal) {
-  notice.replaceChildren(Object.assign(document.createElement("p"), { textContent: text }));
+  const message = document.createElement("p");
+  for (const [at, textContent] of text.split("`").entries()) {
+    message.append(Object.assign(document.createElement(at % 2 ? "code" : "span"), { textContent }));
+  }
+  notice.replaceChildren(message);
   if (proposal && proposal.state !== "merged") {
     const href = `/proposals/${proposal.name}`;
     notice.append(Object.assign(document.createElement("a"), { href, textContent: "Show it" }));

@@ -4,14 +4,17 @@
 const OWN_ATTRIBUTES = new Set(["open", "aria-busy"]);
 
 const keyOf = (node) => `${node.nodeName}#${node.id ?? ""}`;
+const presetOf = (select) => select.querySelector("[selected]")?.value;
 
 export function morph(present, wanted) {
   if (present.hasAttribute("data-kept") || present.isEqualNode(wanted)) return;
-  const isChosen = present instanceof HTMLSelectElement && present.chosen;
+  const keepsValue =
+    present instanceof HTMLSelectElement &&
+    (present.chosen || presetOf(present) === presetOf(wanted));
   const value = present.value;
   copyAttributes(present, wanted);
   morphChildren(present, wanted);
-  if (isChosen && [...present.options].some((option) => option.value === value)) {
+  if (keepsValue && [...present.options].some((option) => option.value === value)) {
     present.value = value;
   }
 }
@@ -54,3 +57,6 @@ function morphChildren(present, wanted) {
 }
 
 document.addEventListener("change", (event) => (event.target.chosen = true));
+document.addEventListener("reset", (event) => {
+  for (const field of event.target.elements) field.chosen = false;
+});

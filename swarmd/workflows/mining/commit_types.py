@@ -26,7 +26,7 @@ def commit_types(view: View, most: int, wanted: Sequence[str] = ()) -> Mined:
         has = ", ".join(f"{counts[kind]} {kind}" for kind in wanted or counts) or "none"
         raise Refused(
             f"a suite needs two types with {LEAST_OF_EACH} subjects each, such as `fix: ...`, and"
-            f" {position.branch} has {has}; name others with --type, or use `swarmd suite add`"
+            f" {position.branch} has {has}; name others with `suite mine --type`, or add a file"
         )
     each = min(most // len(kept), *(counts[kind] for kind in kept))
     by_type = ([task for task in found if task.target == kind] for kind in sorted(kept))
