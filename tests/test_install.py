@@ -62,36 +62,19 @@ def advised_command(swarmd, cwd):
     return shlex.split(refusal.partition("get it with:")[2])
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
-def test_an_installed_copy_runs_the_demo(checkout, elsewhere, tmp_path, way):
-    if way == "wheel":
-        # By way of the sdist, so that both are shown to be complete.
-        run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", cwd=checkout)
-        (package,) = (tmp_path / "dist").glob("*.whl")
-    else:
-        package = f"git+{checkout.rename(tmp_path / 'source').as_uri()}"
-    scripts = tmp_path / "venv/bin"
-    run(sys.executable, "-m", "venv", scripts.parent, cwd=elsewhere)
-    lock = ROOT / "requirements/lock.txt"
-    run(scripts / "pip", "install", "--constraint", lock, package, cwd=elsewhere)
-
-    assert "3.2" in run(scripts / "swarmd", "demo", "--no-models", cwd=elsewhere).stdout
-    url = json.loads(run(scripts / "swarmd", "start", "--port=0", "--json", cwd=elsewhere).stdout)[
-        "url"
-    ]
-    try:
-        assert all(
-            httpx.get(url + path, timeout=60).is_success for path in ("/", "/static/live.js")
-        )
-    finally:
-        run(scripts / "swarmd", "stop", cwd=elsewhere)
-    python, *arguments = advised_command(scripts / "swarmd", elsewhere)
-    assert (Path(python).parent, arguments[:3]) == (scripts, ["-m", "pip", "install"])
-    inference = PROJECT["optional-dependencies"]["inference"]
-    assert set(map(pinned, arguments[3:])) == set(map(pinned, inference))
+def test_each_way_installs_a_working_copy(checkout, elsewhere, tmp_path):
+    """In one environment, since installing the libraries takes most of the time."""
+    launch_twice_and_change_the_lock(checkout, elsewhere)
+    scripts = checkout / ".venv/bin"
+    # By way of the sdist, so that both are shown to be complete.
+    run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", cwd=checkout)
+    for package in (*(tmp_path / "dist").glob("*.whl"), f"git+{checkout.as_uri()}"):
+        run(scripts / "pip", "uninstall", "--yes", "swarmd", cwd=elsewhere)
+        run(scripts / "pip", "install", package, cwd=elsewhere)
+        use_installed_copy(scripts / "swarmd", elsewhere)
 
 
-def test_the_launcher_installs_once_and_again_when_the_lock_changes(checkout, elsewhere):
+def launch_twice_and_change_the_lock(checkout, elsewhere):
     launcher = checkout / "launch.sh"
     first, second = (run(launcher, "--help", cwd=elsewhere) for _ in range(2))
     assert "Installing" in first.stderr
@@ -102,6 +85,20 @@ def test_the_launcher_installs_once_and_again_when_the_lock_changes(checkout, el
     with (checkout / "requirements/lock.txt").open("a") as lock:
         lock.write("# changed\n")
     assert "Installing" in run(launcher, "--help", cwd=elsewhere).stderr
+
+
+def use_installed_copy(swarmd, elsewhere):
+    assert "3.2" in run(swarmd, "demo", "--no-models", cwd=elsewhere).stdout
+    url = json.loads(run(swarmd, "start", "--port=0", "--json", cwd=elsewhere).stdout)["url"]
+    try:
+        for path in ("/", "/static/live.js"):
+            httpx.get(url + path, timeout=60).raise_for_status()
+    finally:
+        run(swarmd, "stop", cwd=elsewhere)
+    python, *arguments = advised_command(swarmd, elsewhere)
+    assert (Path(python).parent, arguments[:3]) == (swarmd.parent, ["-m", "pip", "install"])
+    inference = PROJECT["optional-dependencies"]["inference"]
+    assert set(map(pinned, arguments[3:])) == set(map(pinned, inference))
 
 
 def test_the_launcher_says_when_python_is_missing(checkout):

@@ -139,7 +139,7 @@ def next_fitness(
     agent = registry.find(require_name(agent_id, "agent"))
     swarm = swarm or (agent.swarm if agent else None)
     if swarm is None:
-        raise Misuse(f"{agent_id} is new, so name its swarm too")
+        raise Misuse(f"{agent_id} is new, so name its swarm, with --swarm or swarm_id")
     try:
         value = Decimal(str(round(fitness, 17) if isinstance(fitness, float) else fitness))
         require_between(value, 1, MAX_FITNESS_PLACES, "a fitness")

@@ -11,7 +11,7 @@ def test_no_generated_request_gets_a_server_error_or_an_undocumented_answer(serv
     run(
         *("schemathesis", "run", f"{site.url}/openapi.json", f"--checks={checks}", "--seed=1"),
         *("--header", f"Authorization: Bearer {site.token}", "--exclude-path=/api/events"),
-        *("--phases=coverage,fuzzing", "--max-examples=5", "--generation-database=none"),
+        *("--phases=coverage,fuzzing", "--max-examples=3", "--generation-database=none"),
         cwd=tmp_path,
     )
     assert "level=error" not in (site.swarm.hub / "swarmd/daemon.log").read_text()

@@ -48,7 +48,7 @@ def reviews(view: View, most: int, max_chars: int) -> Mined:
         raise Refused(
             f"a review suite needs {LEAST_OF_EACH} good and {LEAST_OF_EACH} bad changes of at most"
             f" {max_chars} characters, and has only {each} {'good' if each < len(bad) else 'bad'}"
-            f" among {counts}; raise `suite mine --max-chars`, or mine again when there is more history"
+            f" among {counts}; raise `suite mine --max-chars`, or wait for more history"
         )
     return Mined(
         [*good[:each], *bad[:each]],
