@@ -53,12 +53,12 @@ SERVER_SETUPS = {  # what is tried; a prompt cache in RAM is no help where no pr
     "4 slots": (4, "--cache-ram", "0"),
     "16 slots": (16, "--cache-ram", "0"),
 }
-# The setups that won under --tune. Each slot computes the prompt anew, so long ones want one slot.
+# The setups that lead under --tune. Each slot computes the prompt anew, so long ones want one slot.
 BEST_SETUPS = {
-    ("short", "choice"): "4 slots, unified",
-    ("long", "choice"): "1 slot",
-    ("short", "text"): "16 slots, unified",
-    ("long", "text"): "4 slots, unified",
+    ("short", "choice"): ("4 slots, unified", "16 slots, unified"),
+    ("long", "choice"): ("1 slot", "1 slot, RAM cache"),
+    ("short", "text"): ("16 slots, unified",),
+    ("long", "text"): ("4 slots, unified",),
 }
 HTTP = build_opener(ProxyHandler({}))
 
@@ -275,7 +275,7 @@ def main():
                 continue  # The peers take minutes over these.
             row = make_row(tasks, size, quant, length, answer, asked.agents, scratch)
             ours, llama = with_swarmd(row), with_llama(row)
-            setups = SERVER_SETUPS if asked.tune else [BEST_SETUPS[length, answer]]
+            setups = SERVER_SETUPS if asked.tune else BEST_SETUPS[length, answer]
             served = {setup: with_server(row, *SERVER_SETUPS[setup]) for setup in setups}
             best = max(served, key=served.get)
             results = (ours, llama, served[best])

@@ -134,8 +134,10 @@ def newest_first(state: State, decided: bool, awaiting: str | None) -> dict[str,
     """By keys that sort so."""
     if awaiting is not None and awaiting not in state.config.members:
         raise NotFound(f"{awaiting!r} is not a member; see `swarmd weights`")
-    names = (name for name, _ in (state.proposals if decided else state.undecided).items())
-    rows = (row for name in names if (row := state.proposals[name]).undecided != decided)
+    if decided:
+        rows = [row for _, row in state.proposals.items() if not row.undecided]
+    else:
+        rows = [state.proposals[name] for name, _ in state.undecided.items()]
     return {
         f"{_END_OF_TIME - row.opened}-{row.name}": row
         for row in rows

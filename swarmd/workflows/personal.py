@@ -12,8 +12,6 @@ from swarmd.ledger.signatures import SigningKey
 from swarmd.models.store import data_folder
 from swarmd.schema.errors import SwarmError
 from swarmd.schema.values import is_name
-from swarmd.workflows.init import Founder, create_hub
-from swarmd.workflows.scaffold import NODE
 
 
 def hub_path() -> Path:
@@ -36,6 +34,10 @@ def is_in_a_swarm(folder: Path) -> bool:
 
 def create() -> bool:
     """Returns whether the hub is new."""
+    if is_hub(hub_path()):
+        return False
+    from swarmd.workflows.init import Founder, create_hub
+
     data_folder().mkdir(parents=True, exist_ok=True)
     with locked(data_folder() / "hub.lock"):
         if is_hub(hub_path()):
@@ -48,6 +50,8 @@ def create() -> bool:
 
 
 def _member_name() -> str:
+    from swarmd.workflows.scaffold import NODE
+
     with suppress(KeyError, OSError):
         if is_name(name := getpass.getuser().lower()) and name != NODE:
             return name
