@@ -5,6 +5,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from swarmd.client import SwarmConsensus
 from swarmd.models import extras
@@ -38,22 +39,21 @@ class Forecaster:
         self._history = VotingHistory(client)
         self._learned_from = -1
         self._model: Any = None
-        self._verdict = Forecast(0, None)
+        self._forecast = Forecast(0, None)
 
     def forecast(self) -> Forecast:
         history = self._history
-        history.catch_up()
+        if not history.catch_up():
+            return self._forecast
         if history.decided != self._learned_from:
-            self._verdict, self._model = _learn(list(history.decisions))
+            self._forecast, self._model = _learn(list(history.decisions))
             self._learned_from = history.decided
-        moments = history.open_moments()
-        if self._model is None or not moments:
-            return self._verdict
-        chances = self._model.predict_proba(list(moments.values()))[:, 1].round(3).tolist()
-        verdict = self._verdict
-        return Forecast(
-            verdict.decisions, None, verdict.backtest, dict(zip(moments, chances, strict=True))
-        )
+        chances = {}
+        if self._model is not None and (moments := history.open_moments()):
+            shares = self._model.predict_proba(list(moments.values()))[:, 1].round(3).tolist()
+            chances = dict(zip(moments, shares, strict=True))
+        self._forecast = replace(self._forecast, chances=chances)
+        return self._forecast
 
 
 def _learn(decisions: list[Decision]) -> tuple[Forecast, Any]:

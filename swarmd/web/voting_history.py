@@ -56,7 +56,8 @@ class VotingHistory:
         self.decisions: deque[Decision] = deque(maxlen=_DECISIONS_KEPT)
         self.decided = 0
 
-    def catch_up(self) -> None:
+    def catch_up(self) -> bool:
+        """Returns whether there was anything new."""
         if self._seen is None:
             self._seen = max(-1, self._client.last_entry() - _ENTRIES_READ)
         entries = list(self._client.entries(self._seen))
@@ -69,6 +70,7 @@ class VotingHistory:
                         case = self._open[found.name] = _Case(found)
                         self._note_moment(case)
                 self._seen = entry.number
+        return bool(entries)
 
     def open_moments(self) -> dict[str, Moment]:
         moments = {name: self._moment(case) for name, case in self._open.items()}
