@@ -71,7 +71,7 @@ def test_the_formats_page_lists_the_events_in_order():
 def test_links_lead_somewhere():
     for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            text = (page.parent / target if target else page).read_text()
+            text = (page.parent / target if target else page).read_text(errors="replace")
             headings = (
                 re.sub(r"[^\w -]", "", h).lower() for h in re.findall("^#+ (.*)", text, re.M)
             )
