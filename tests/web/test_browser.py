@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 from support import run
 
+from swarmd.schema.suite import encode_tasks
 from swarmd.workflows import demo_suite
 
 pytestmark = pytest.mark.needs("chromium")
@@ -36,6 +37,12 @@ def test_from_no_hub_to_an_applied_adapter_by_clicking_alone(small_model, own_da
     page.get_by_label("GGUF file").select_option(small_model.sha256)
     press(page, "Save model")
     press(page, "Add the sample suite")
+    half = {"name": "half.jsonl", "mimeType": "text/plain"}
+    page.get_by_label("Suite name").fill("half")
+    page.get_by_label("JSONL or CSV file").set_input_files(
+        half | {"buffer": encode_tasks(demo_suite.tasks()[::2])}
+    )
+    press(page, "Add suite")
     gate = {"Threshold": "0.3", "Floor": "0.2", "Records in": "1", "Niches": "careful, terse"}
     for label, value in (gate | {"Tasks in": "16"}).items():
         page.get_by_label(label).fill(value)
@@ -48,6 +55,7 @@ def test_from_no_hub_to_an_applied_adapter_by_clicking_alone(small_model, own_da
     for name, niche in (("ada", "careful"), ("bo", "terse"), ("cy", "terse")):
         form.get_by_label("Name").fill(name)
         form.get_by_label("Swarm").fill("triage")
+        form.get_by_label("Suite").select_option("half")
         form.get_by_label("Niche").select_option(niche)
         form.get_by_label("Prompt").fill(demo_suite.STRONG_PROMPT)
         press(page, "Create agent")
