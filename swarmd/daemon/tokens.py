@@ -25,13 +25,13 @@ class Tokens(NamedTuple):
 def read(folder: Path, *, renew: bool = False) -> Tokens:
     """The first read makes them."""
     path = folder / _FILE
-    if renew or not _secret(path):
+    if renew or not (secret := _secret(path)):
         with locked(folder / "token.lock"):
             if renew or not _secret(path):
                 with NamedTemporaryFile("w", dir=folder, delete=False) as draft:  # mode 0600
                     draft.write(secrets.token_hex(32))
                 Path(draft.name).replace(path)
-    secret = _secret(path)
+        secret = _secret(path)
     return Tokens(secret, hmac.digest(secret.encode(), b"member", "sha256").hex())
 
 

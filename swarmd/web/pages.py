@@ -10,7 +10,7 @@ from litestar.params import FromPath, FromQuery
 
 from swarmd.client.agents import agent_report
 from swarmd.client.paging import paged
-from swarmd.client.proposal_reports import QueueReport
+from swarmd.client.proposal_reports import QueueReport, queue_report
 from swarmd.registry.health import health
 from swarmd.schema.config import Config
 from swarmd.web import rendering
@@ -47,9 +47,10 @@ def _serves(path: str) -> Callable[[Callable[..., Html]], None]:
 def _page(site: Site, request: TheRequest, section: str, template: str, **values: Any) -> Html:
     with site.client.connection.view() as view:
         branch, config = view.recorded.position.branch, view.recorded.config
+        queue = queue_report(view)
     name = site.path.name.removesuffix(".git")
     url = f"{request.url.scheme}://{request.url.netloc}/{name}.git"
-    hub = HubFacts(name, branch, site.member, url, config, site.client.queue())
+    hub = HubFacts(name, branch, site.member, url, config, queue)
     return rendering.page(request, template, hub=hub, section=section, **values)
 
 
@@ -129,7 +130,8 @@ def agent_page(site: TheSite, request: TheRequest, agent_id: FromPath[str]) -> H
         f"record {len(records)}",
         rules={"threshold": gate.f_threshold, "floor": gate.f_floor},
     )
-    training = training_status(site, agent_id)
+    jobs = list_jobs(site.client, with_losses=False)
+    training = training_status(site, agent_id, jobs)
     losses = [step.loss for step in training.losses]
     standings = (standing for swarm in site.client.health() for standing in swarm.ranking)
     return _page(
@@ -143,7 +145,7 @@ def agent_page(site: TheSite, request: TheRequest, agent_id: FromPath[str]) -> H
         evaluation=evaluation_status(next(iter(site.evaluations.newest_first(agent_id)), None)),
         training=training,
         loss=chart({"loss": losses}, "step 1", f"step {len(losses)}", top=None),
-        jobs=list_jobs(site.client, with_losses=False),
+        jobs=jobs,
         here=models_here(site),
     )
 

@@ -16,6 +16,7 @@ from swarmd.daemon.subjects import gather
 from swarmd.daemon.workers import open_worker
 from swarmd.models import extras
 from swarmd.models.jobs import Progress, Report
+from swarmd.models.pull import BEST
 from swarmd.schema.errors import NotFound, Refused
 from swarmd.schema.policy import Method
 from swarmd.web.api.agents import AgentChoice, swarm_of
@@ -81,8 +82,8 @@ def evaluation_status(task: Task[EvaluationReport] | None) -> EvaluationStatus:
     )
 
 
-def training_status(site: Site, agent_id: str | None) -> TrainingStatus:
-    queue = jobs.list_jobs(site.client, with_losses=False)
+def training_status(site: Site, agent_id: str | None, queue: Jobs | None = None) -> TrainingStatus:
+    queue = queue or jobs.list_jobs(site.client, with_losses=False)
     found = (
         (state, entry)
         for state in _QUEUES
@@ -155,7 +156,7 @@ def start_training(
     if terms.adapter_type not in (None, method):
         raise Refused(f"the policy trains by {method}; change adapter_type at POST /api/config")
     base = file.training_base_model or file.model or ""
-    if terms.training_base_model not in (None, base, base.removesuffix(":best")):
+    if terms.training_base_model not in (None, base, base.removesuffix(BEST)):
         raise Refused(f"{agent_id} trains from {base}; change that at POST /api/agents/ID")
     jobs.request_training(site.client, agent_id)
     site.changes.announce()
