@@ -3,8 +3,9 @@
 from base64 import b64encode
 from operator import itemgetter
 
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
-from support import cli_json, git, run
+from support import cli_json, git, run, until
 from web_support import Served, server_sent
 
 
@@ -57,6 +58,15 @@ def test_reads_agree_with_the_command_line_and_page(serve):
     assert "limit" in site.get("/api/ledger", 400, limit=0)["message"]
     site.get("/api/proposals", 404, awaiting="nobody")
     assert site.get("/api/nothing", 404)["error"] == "not_found"
+
+    daemon = psutil.Process(site.pid)
+    daemon.suspend()  # or it would put the branch back
+    try:
+        git(swarm.hub, "update-ref", "refs/heads/main", swarm.ref("proposals/change-0"))
+        assert "did not land" in site.get("/api/verify")["error"]
+        until(lambda: "Verification failed" in site.anyone.get("/ledger").text)
+    finally:
+        daemon.resume()
 
 
 def test_a_decision_with_no_git_process(serve):
